@@ -1,0 +1,168 @@
+//! Definitions of tables, and changes to them, as SQL.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::expr::bare;
+use super::{Name, Quoted, clause, commas, when};
+use crate::{
+    AlterCommand, ColumnDef, CreateTable, IfExists, IndexDef, Partition, Place, Storage, TableKind, TableSource,
+    TtlRule,
+};
+
+/// Writes the statement with `on_cluster` in its place. The alternate form puts each column and clause on a line.
+pub(super) fn write_create(f: &mut Formatter<'_>, create: &CreateTable, on_cluster: &dyn Display) -> fmt::Result {
+    let (gap, open, comma, close) =
+        if f.alternate() { ("\n", "\n(\n    ", ",\n    ", "\n)") } else { (" ", " (", ", ", ")") };
+    let (noun, to, populate) = match &create.kind {
+        TableKind::Table => ("TABLE", &None, false),
+        TableKind::Temporary => ("TEMPORARY TABLE", &None, false),
+        TableKind::View => ("VIEW", &None, false),
+        TableKind::MaterializedView { to, populate } => ("MATERIALIZED VIEW", to, *populate),
+    };
+    let replace = when(create.if_exists == IfExists::Replace, "OR REPLACE ");
+    let keep = when(create.if_exists == IfExists::Keep, "IF NOT EXISTS ");
+    let uuid = clause(" UUID ", create.uuid.iter().map(Quoted));
+    write!(f, "CREATE {replace}{noun} {keep}{}{uuid}{on_cluster}{}", create.name, clause(" TO ", to))?;
+    let columns = create.columns.iter().map(ColumnDef::to_string);
+    let elements: Vec<_> = columns.chain(create.indexes.iter().map(|index| format!("INDEX {index}"))).collect();
+    if !elements.is_empty() {
+        write!(f, "{open}{}{close}", elements.join(comma))?;
+    }
+    let function = create.function.clone().map(TableSource::Function);
+    write!(f, "{}{}", clause(" AS ", &create.like), clause(" AS ", &function))?;
+    let words = [
+        populate.then_some("POPULATE".to_owned()),
+        create.comment.as_ref().map(|text| format!("COMMENT {}", Quoted(text))),
+    ];
+    let query = create.query.as_ref().map(|query| format!("{}AS {query}", when(create.empty, "EMPTY ")));
+    let mut clauses = create.storage.clauses().into_iter().chain(words.into_iter().flatten()).chain(query);
+    clauses.try_for_each(|text| write!(f, "{gap}{text}"))
+}
+
+impl Display for CreateTable {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write_create(f, self, &"")
+    }
+}
+
+impl Storage {
+    fn clauses(&self) -> Vec<String> {
+        let clauses = [
+            clause("ENGINE = ", &self.engine).to_string(),
+            clause("PARTITION BY ", self.partition_by.as_ref().map(bare)).to_string(),
+            clause("PRIMARY KEY ", self.primary_key.as_ref().map(bare)).to_string(),
+            clause("ORDER BY ", self.order_by.as_ref().map(bare)).to_string(),
+            clause("SAMPLE BY ", self.sample_by.as_ref().map(bare)).to_string(),
+            clause("TTL ", &self.ttl).to_string(),
+            clause("SETTINGS ", &self.settings).to_string(),
+        ];
+        clauses.into_iter().filter(|text| !text.is_empty()).collect()
+    }
+}
+
+impl Display for Storage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.clauses().join(" "))
+    }
+}
+
+impl Display for TtlRule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", bare(&self.expires), clause(" WHERE ", self.condition.as_ref().map(bare)))
+    }
+}
+
+impl Display for ColumnDef {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        super::write_quoted(f, self.name.as_bytes(), '`')?;
+        clause(" ", &self.ty).fmt(f)?;
+        if let Some(default) = &self.default {
+            write!(f, " {} {}", default.kind.keyword(), bare(&default.expr))?;
+        }
+        clause(" COMMENT ", self.comment.iter().map(Quoted)).fmt(f)?;
+        if !self.codec.is_empty() {
+            write!(f, " CODEC({})", commas(&self.codec))?;
+        }
+        clause(" TTL ", self.ttl.as_ref().map(bare)).fmt(f)
+    }
+}
+
+impl Display for IndexDef {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} TYPE {} GRANULARITY {}", Name(&self.name), bare(&self.expr), self.kind, self.granularity)
+    }
+}
+
+impl Display for Partition {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Value(value) => write!(f, "PARTITION {}", bare(value)),
+            Self::Id(id) => write!(f, "PARTITION ID {}", Quoted(id)),
+            Self::Part(name) => write!(f, "PART {}", Quoted(name)),
+            Self::All => f.write_str("PARTITION ALL"),
+        }
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::First => f.write_str("FIRST"),
+            Self::After(name) => write!(f, "AFTER {}", Name(name)),
+        }
+    }
+}
+
+impl Display for AlterCommand {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let existing = |if_exists: &bool, name: &str| format!("{}{}", when(*if_exists, "IF EXISTS "), Name(name));
+        let absent = |if_not_exists: &bool| when(*if_not_exists, "IF NOT EXISTS ");
+        let within = |partition| clause(" IN ", partition);
+        match self {
+            Self::AddColumn { if_not_exists, column, place } => {
+                write!(f, "ADD COLUMN {}{column}{}", absent(if_not_exists), clause(" ", place))
+            }
+            Self::DropColumn { if_exists, name } => write!(f, "DROP COLUMN {}", existing(if_exists, name)),
+            Self::RenameColumn { if_exists, name, to } => {
+                write!(f, "RENAME COLUMN {} TO {}", existing(if_exists, name), Name(to))
+            }
+            Self::ModifyColumn { if_exists, column, place } => {
+                write!(f, "MODIFY COLUMN {}{column}{}", when(*if_exists, "IF EXISTS "), clause(" ", place))
+            }
+            Self::RemoveColumnProperty { if_exists, name, property } => {
+                write!(f, "MODIFY COLUMN {} REMOVE {}", existing(if_exists, name), property.keyword())
+            }
+            Self::ClearColumn { if_exists, name, partition } => {
+                write!(f, "CLEAR COLUMN {}{}", existing(if_exists, name), within(partition))
+            }
+            Self::MaterializeColumn { name, partition } => {
+                write!(f, "MATERIALIZE COLUMN {}{}", Name(name), within(partition))
+            }
+            Self::AddIndex { if_not_exists, index, place } => {
+                write!(f, "ADD INDEX {}{index}{}", absent(if_not_exists), clause(" ", place))
+            }
+            Self::DropIndex { if_exists, name } => write!(f, "DROP INDEX {}", existing(if_exists, name)),
+            Self::MaterializeIndex { if_exists, name, partition } => {
+                write!(f, "MATERIALIZE INDEX {}{}", existing(if_exists, name), within(partition))
+            }
+            Self::ModifyTtl(rules) if rules.is_empty() => f.write_str("REMOVE TTL"),
+            Self::ModifyTtl(rules) => write!(f, "MODIFY TTL {}", commas(rules)),
+            Self::MaterializeTtl { partition } => write!(f, "MATERIALIZE TTL{}", within(partition)),
+            Self::ModifyOrderBy(key) => write!(f, "MODIFY ORDER BY {}", bare(key)),
+            Self::ModifySettings(settings) => write!(f, "MODIFY SETTING {}", commas(settings)),
+            Self::ModifyComment(comment) => write!(f, "MODIFY COMMENT {}", Quoted(comment)),
+            Self::ModifyQuery(query) => write!(f, "MODIFY QUERY {query}"),
+            Self::Delete { partition, condition } => write!(f, "DELETE{} WHERE {}", within(partition), bare(condition)),
+            Self::Update { assignments, partition, condition } => {
+                let assignments = assignments.iter().map(|(name, value)| format!("{} = {}", Name(name), bare(value)));
+                write!(f, "UPDATE {}{} WHERE {}", commas(assignments), within(partition), bare(condition))
+            }
+            Self::DropPartition(partition) => write!(f, "DROP {partition}"),
+            Self::DetachPartition(partition) => write!(f, "DETACH {partition}"),
+            Self::DropDetachedPartition(partition) => write!(f, "DROP DETACHED {partition}"),
+            Self::AttachPartition { partition, from } => write!(f, "ATTACH {partition}{}", clause(" FROM ", from)),
+            Self::ReplacePartition { partition, from } => write!(f, "REPLACE {partition} FROM {from}"),
+            Self::MovePartition { partition, to } => write!(f, "MOVE {partition} TO TABLE {to}"),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The machine's own file system.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use arrow::buffer::Buffer;
+use rustix::buffer::spare_capacity;
+
+use super::{Disk, Entry};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LocalDisk;
+
+impl Disk for LocalDisk {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let missing: Vec<_> =
+            path.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).collect();
+        fs::create_dir_all(path)?;
+        missing.into_iter().try_for_each(|folder| self.sync_parent(folder))
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn Write + Send>> {
+        Ok(Box::new(File::create_new(path)?))
+    }
+
+    /// Opens the file for each read. That costs microseconds a block, and no number of parts can exhaust descriptors.
+    fn read_range(&self, path: &Path, range: Range<u64>) -> io::Result<Buffer> {
+        let file = File::open(path)?;
+        let length = (range.end - range.start) as usize;
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let offset = range.start + bytes.len() as u64;
+            if rustix::io::retry_on_intr(|| rustix::io::pread(&file, spare_capacity(&mut bytes), offset))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(length);
+        Ok(Buffer::from_vec(bytes))
+    }
+
+    fn entry(&self, path: &Path) -> io::Result<Option<Entry>> {
+        match fs::metadata(path) {
+            Ok(found) if found.is_dir() => Ok(Some(Entry::Folder)),
+            Ok(found) => Ok(Some(Entry::File { bytes: found.len() })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match self.entry(path)? {
+            Some(Entry::Folder) => fs::remove_dir_all(path),
+            Some(Entry::File { .. }) => fs::remove_file(path),
+            None => Ok(()),
+        }
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        File::open(if path.as_os_str().is_empty() { Path::new(".") } else { path })?.sync_all()
+    }
+}

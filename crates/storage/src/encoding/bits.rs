@@ -1,0 +1,97 @@
+//! Bitmaps: storing them, and moving between "one bit a row" and "one bit a selected row".
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::{BooleanBuffer, Buffer};
+use multiversion::multiversion;
+
+use super::ints::{self, Ints};
+use super::wire::{Parsed, Reader, Writer};
+
+pub(super) fn write(bits: &BooleanBuffer, out: &mut Writer) {
+    ints::write_nested(&bits.bit_chunks().iter_padded().take(bits.len().div_ceil(64)).collect::<Vec<_>>(), 1, out);
+}
+
+pub(super) fn parse(input: &mut Reader, length: usize) -> Parsed<BooleanBuffer> {
+    let words = length.div_ceil(64);
+    Ok(from_words(Ints::<u64>::parse(input, words)?.decode(0..words), length))
+}
+
+fn from_words(words: Vec<u64>, length: usize) -> BooleanBuffer {
+    BooleanBuffer::new(Buffer::from_vec(words), 0, length)
+}
+
+/// The bits at the positions where `mask` is set.
+pub fn gather(bits: &BooleanBuffer, mask: &BooleanBuffer) -> BooleanBuffer {
+    let mut out = BooleanBufferBuilder::new(mask.count_set_bits());
+    for (bits, mask) in bits.bit_chunks().iter_padded().zip(mask.bit_chunks().iter_padded()) {
+        out.append_word(extract(bits, mask), mask.count_ones() as usize);
+    }
+    out.finish()
+}
+
+/// The inverse of [`gather`]: deals `bits` out to the positions where `mask` is set.
+pub fn scatter(bits: &BooleanBuffer, mask: &BooleanBuffer) -> BooleanBuffer {
+    let source: Vec<u64> = bits.bit_chunks().iter_padded().chain([0, 0]).collect();
+    let mut used = 0;
+    let words = mask.bit_chunks().iter_padded().map(|mask| {
+        let next = (u128::from(source[used / 64 + 1]) << 64 | u128::from(source[used / 64])) >> (used % 64);
+        used += mask.count_ones() as usize;
+        deposit(next as u64, mask)
+    });
+    from_words(words.collect(), mask.len())
+}
+
+/// For each code, the bit of `table` that it names.
+pub(super) fn look_up(codes: &[u32], table: &BooleanBuffer) -> BooleanBuffer {
+    match table.count_set_bits() {
+        0 => BooleanBuffer::new_unset(codes.len()),
+        all if all == table.len() => BooleanBuffer::new_set(codes.len()),
+        1 => equal(codes, table.set_indices().sum::<usize>() as u32),
+        most if most + 1 == table.len() => !&equal(codes, (!table).set_indices().sum::<usize>() as u32),
+        _ => {
+            let table: Vec<bool> = table.iter().collect();
+            BooleanBuffer::collect_bool(codes.len(), |row| table[codes[row] as usize])
+        }
+    }
+}
+
+/// Where `values` equal `wanted`.
+#[multiversion(targets = "simd")]
+pub fn equal<T: Copy + PartialEq>(values: &[T], wanted: T) -> BooleanBuffer {
+    #[inline(always)]
+    fn word<T: Copy + PartialEq>(values: &[T], wanted: T) -> u64 {
+        values.iter().enumerate().fold(0, |word, (bit, &value)| word | u64::from(value == wanted) << bit)
+    }
+    let (whole, rest) = values.as_chunks::<64>();
+    let mut words = vec![word(rest, wanted); whole.len() + 1];
+    for (out, values) in words.iter_mut().zip(whole) {
+        *out = word(values, wanted);
+    }
+    from_words(words, values.len())
+}
+
+#[inline]
+fn extract(bits: u64, mask: u64) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("bmi2") {
+        // SAFETY: the processor has the instruction.
+        return unsafe { std::arch::x86_64::_pext_u64(bits, mask) };
+    }
+    positions(mask).enumerate().fold(0, |out, (to, from)| out | (bits >> from & 1) << to)
+}
+
+#[inline]
+fn deposit(bits: u64, mask: u64) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("bmi2") {
+        // SAFETY: the processor has the instruction.
+        return unsafe { std::arch::x86_64::_pdep_u64(bits, mask) };
+    }
+    positions(mask).enumerate().fold(0, |out, (from, to)| out | (bits >> from & 1) << to)
+}
+
+fn positions(mask: u64) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(mask), |rest| Some(rest & rest.wrapping_sub(1)))
+        .take_while(|&rest| rest != 0)
+        .map(u64::trailing_zeros)
+}

@@ -1,0 +1,147 @@
+//! Sorts rows by a key of any types, by sorting plain integers.
+//!
+//! Each member of the key becomes one or more *digits*: unsigned numbers that sort as the values do, with only as many
+//! bits as these rows need. A string's digit is its rank among the distinct strings. The leading bits of a row's digits
+//! and its position are packed in one `u64`, so the sort is stable, and only rows that tie need any more bits.
+
+use std::cmp::Ordering;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, make_comparator};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType as ArrowType, Decimal128Type};
+use multiversion::multiversion;
+use pando_types::Result;
+
+use crate::encoding::find_repeats;
+use crate::ordinal::{Ordinal, with_ordinal_type};
+
+pub struct SortKey {
+    digits: Vec<Digit>,
+    rows: usize,
+}
+
+struct Digit {
+    values: Vec<u64>,
+    bits: u32,
+}
+
+/// What is known of the rows' order beforehand.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Given {
+    Shuffled,
+    /// A few sorted runs, one after another.
+    Runs,
+}
+
+impl SortKey {
+    pub fn new(members: &[ArrayRef], rows: usize) -> Result<Self> {
+        let mut key = Self { digits: Vec::new(), rows };
+        members.iter().try_for_each(|member| key.add(member))?;
+        Ok(key)
+    }
+
+    fn add(&mut self, array: &dyn Array) -> Result<()> {
+        let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
+        let mut push = |mut values: Vec<u64>| {
+            // What lies under a NULL must not tell NULLs apart.
+            if let Some(nulls) = nulls {
+                self.digits.push(Digit { values: nulls.iter().map(|valid| u64::from(!valid)).collect(), bits: 1 });
+                let filler = nulls.valid_indices().next().map_or(0, |row| values[row]);
+                (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);
+            }
+            let bits = rebase(&mut values);
+            self.digits.extend((bits > 0).then_some(Digit { values, bits }));
+        };
+        with_ordinal_type! { array.data_type(),
+            T => push(array.as_primitive::<T>().values().iter().map(|value| value.ordinal()).collect()),
+            _ => match array.data_type() {
+                ArrowType::Decimal128(..) => {
+                    let values = array.as_primitive::<Decimal128Type>().values();
+                    push(values.iter().map(|value| ((value >> 64) as i64).ordinal()).collect());
+                    push(values.iter().map(|&value| value as u64).collect());
+                }
+                ArrowType::BinaryView => push(string_ranks(array.as_binary_view())),
+                ArrowType::Struct(_) => array.as_struct().columns().iter().try_for_each(|field| self.add(field))?,
+                _ => push(ranks_by_comparing(array)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// The positions of the rows, in sorted order.
+    pub fn order(&self, given: Given) -> Vec<u32> {
+        let position_bits = usize::BITS - self.rows.leading_zeros();
+        let mut entries: Vec<u64> = (0..self.rows as u64).collect();
+        self.sort_from(0, &mut entries, position_bits, given);
+        entries.iter().map(|entry| (entry & low_bits(position_bits)) as u32).collect()
+    }
+
+    /// Sorts rows whose keys agree in their first `start` bits.
+    fn sort_from(&self, start: u32, entries: &mut [u64], position_bits: u32, given: Given) {
+        let (end, position) = (start + u64::BITS - position_bits, low_bits(position_bits));
+        entries.iter_mut().for_each(|entry| *entry &= position);
+        let mut digit_end = 0;
+        for Digit { values, bits } in &self.digits {
+            digit_end += bits;
+            let (from, to) = (start.max(digit_end - bits), end.min(digit_end));
+            if from < to {
+                let (dropped, mask, shift) = (digit_end - to, low_bits(to - from), position_bits + end - to);
+                entries
+                    .iter_mut()
+                    .for_each(|entry| *entry |= (values[(*entry & position) as usize] >> dropped & mask) << shift);
+            }
+        }
+        match given {
+            Given::Shuffled => entries.sort_unstable(),
+            #[expect(clippy::stable_sort_primitive, reason = "the stable sort finds sorted runs and merges them")]
+            Given::Runs => entries.sort(),
+        }
+        if digit_end > end {
+            for ties in entries.chunk_by_mut(|a, b| (a ^ b) <= position).filter(|ties| ties.len() > 1) {
+                self.sort_from(end, ties, position_bits, given);
+            }
+        }
+    }
+
+    pub fn compare(&self, a: u32, b: u32) -> Ordering {
+        let digits = |row: u32| self.digits.iter().map(move |digit| digit.values[row as usize]);
+        digits(a).cmp(digits(b))
+    }
+
+    /// Cuts sorted positions into the groups whose keys are equal.
+    pub fn groups<'a>(&self, order: &'a [u32]) -> impl Iterator<Item = &'a [u32]> {
+        order.chunk_by(|&a, &b| self.compare(a, b).is_eq())
+    }
+}
+
+fn low_bits(count: u32) -> u64 {
+    !u64::MAX.unbounded_shl(count)
+}
+
+/// Subtracts the minimum, and gives the bits that the rest takes.
+#[multiversion(targets = "simd")]
+fn rebase(values: &mut [u64]) -> u32 {
+    let (low, high) = values.iter().fold((u64::MAX, 0), |(low, high), &value| (low.min(value), high.max(value)));
+    values.iter_mut().for_each(|value| *value -= low);
+    u64::BITS - high.saturating_sub(low).leading_zeros()
+}
+
+fn string_ranks(strings: &BinaryViewArray) -> Vec<u64> {
+    let (firsts, codes) = find_repeats(strings);
+    let mut distinct: Vec<_> = firsts.iter().map(|&row| strings.value(row as usize)).zip(0..).collect();
+    distinct.sort();
+    let mut ranks = vec![0; distinct.len()];
+    distinct.iter().zip(0..).for_each(|(&(_, code), rank): (&(_, usize), u64)| ranks[code] = rank);
+    codes.iter().map(|&code| ranks[code as usize]).collect()
+}
+
+fn ranks_by_comparing(array: &dyn Array) -> Result<Vec<u64>> {
+    let compare = make_comparator(array, array, SortOptions { descending: false, nulls_first: false })?;
+    let mut rows: Vec<usize> = (0..array.len()).collect();
+    rows.sort_by(|&a, &b| compare(a, b));
+    let mut ranks = vec![0; rows.len()];
+    for (equal, rank) in rows.chunk_by(|&a, &b| compare(a, b).is_eq()).zip(0..) {
+        equal.iter().for_each(|&row| ranks[row] = rank);
+    }
+    Ok(ranks)
+}

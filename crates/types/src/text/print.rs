@@ -1,0 +1,97 @@
+//! Prints a value of any type.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use arrow::array::{Array, AsArray};
+
+use super::quoting::write_in_quotes;
+use super::scalars::*;
+use crate::{DataType, TimeZone, Value};
+
+/// Whether values of this type are written in quotes inside an array, or in Values.
+pub fn is_quoted(ty: &DataType) -> bool {
+    use DataType as T;
+    !ty.is_number() && !matches!(ty.base(), T::Nothing | T::Interval(_) | T::Array(_) | T::Tuple(_) | T::Map(..))
+}
+
+/// Appends a row of a column as `toString` gives it: a string is bare, and NULL is `NULL`.
+pub fn write_cell(ty: &DataType, array: &dyn Array, row: usize, zone: TimeZone, out: &mut Vec<u8>) {
+    match ty.is_string() && array.is_valid(row) {
+        true => out.extend_from_slice(array.as_binary_view().value(row)),
+        false => write_value(ty, &Value::from_array(array, row), zone, out),
+    }
+}
+
+/// Appends a row of a column as it stands inside an array, or in Values.
+pub fn write_quoted_cell(ty: &DataType, array: &dyn Array, row: usize, zone: TimeZone, out: &mut Vec<u8>) {
+    write_quoted_value(ty, &Value::from_array(array, row), zone, out);
+}
+
+pub fn write_quoted_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u8>) {
+    let start = out.len();
+    write_value(ty, value, zone, out);
+    if is_quoted(ty) && !value.is_null() {
+        let bare = out.split_off(start);
+        write_in_quotes(&bare, b'\'', out);
+    }
+}
+
+pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u8>) {
+    use DataType as T;
+    let integer = value.as_i128().unwrap_or_default();
+    match (ty.base(), value) {
+        (_, Value::Null) | (T::Nothing, _) => out.extend_from_slice(b"NULL"),
+        (T::Bool, _) => out.extend_from_slice(if integer == 0 { b"false" } else { b"true" }),
+        (T::Float32, Value::Float(number)) => write_float(*number as f32, out),
+        (_, Value::Float(number)) => write_float(*number, out),
+        (T::Decimal { scale, .. }, _) => write_decimal(integer, *scale, out),
+        (T::Date | T::Date32, _) => write_date(integer as i64, out),
+        (T::DateTime(_) | T::DateTime64 { .. }, _) => {
+            write_date_time(integer as i64, ty.scale(), ty.zone().unwrap_or(zone), out)
+        }
+        (T::Enum8(values) | T::Enum16(values), _)
+            if let Ok(at) = values.binary_search_by_key(&integer, |(_, number)| (*number).into()) =>
+        {
+            out.extend_from_slice(values[at].0.as_bytes());
+        }
+        (T::IPv4, _) => out.extend(Ipv4Addr::from(integer as u32).to_string().bytes()),
+        (T::IPv6, Value::Bytes(bytes)) if let Some(&octets) = bytes.as_array::<16>() => {
+            out.extend(Ipv6Addr::from(octets).to_string().bytes());
+        }
+        (T::Uuid, Value::Bytes(bytes)) if let Some(&held) = bytes.as_array() => {
+            out.extend(uuid::Uuid::from_bytes(swap_uuid_halves(held)).hyphenated().encode_lower(&mut [0; 36]).bytes());
+        }
+        (_, Value::Bytes(bytes)) => out.extend_from_slice(bytes),
+        (T::Array(element), Value::Array(members)) => {
+            write_list(b"[]", members, out, |member, out| write_quoted_value(element, member, zone, out));
+        }
+        (T::Tuple(elements), Value::Tuple(members)) => {
+            write_list(b"()", elements.iter().zip(members), out, |(element, member), out| {
+                write_quoted_value(&element.ty, member, zone, out);
+            });
+        }
+        (T::Map(key, mapped), Value::Array(pairs)) => {
+            write_list(b"{}", pairs.iter().filter_map(Value::as_slice), out, |pair, out| {
+                write_quoted_value(key, &pair[0], zone, out);
+                out.push(b':');
+                write_quoted_value(mapped, &pair[1], zone, out);
+            });
+        }
+        (_, Value::UInt(number)) => write_integer(*number, out),
+        _ => write_integer(integer, out),
+    }
+}
+
+fn write_list<T>(
+    brackets: &[u8; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    out.push(brackets[0]);
+    for (index, item) in items.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write(item, out);
+    }
+    out.push(brackets[1]);
+}

@@ -1,0 +1,231 @@
+//! Numbers, dates and times, one kind at a time, for loops that know their type.
+
+use chrono::Datelike;
+
+use crate::time::{SECONDS_PER_DAY, date_of, day_number};
+use crate::{Error, ErrorCode, Result, TimeZone};
+
+/// How much of a bad value an error message repeats, in bytes.
+const SHOWN_BYTES: usize = 80;
+
+#[cold]
+pub fn cannot_parse(code: ErrorCode, text: &[u8], wanted: impl std::fmt::Display) -> Error {
+    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
+    Error::new(code, format!("Cannot parse {} as {wanted}", super::quote_string(&shown)))
+}
+
+/// A whole number that fits `T`. One that doesn't is an error, never a wrapped value.
+#[inline]
+pub fn parse_integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T> {
+    let (negative, digits) = split_sign(text);
+    let magnitude = digits.iter().try_fold(0u64, |sum, byte| {
+        let digit = byte.wrapping_sub(b'0');
+        sum.checked_mul(10)?.checked_add(digit.into()).filter(|_| digit < 10)
+    });
+    let number = magnitude.filter(|_| !digits.is_empty()).map(|n| if negative { -i128::from(n) } else { n.into() });
+    number.and_then(|number| T::try_from(number).ok()).ok_or_else(|| {
+        let kind = if T::try_from(-1).is_ok() { "Int" } else { "UInt" };
+        cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, format_args!("{kind}{}", 8 * size_of::<T>()))
+    })
+}
+
+#[inline]
+pub fn parse_float<T: fast_float2::FastFloat>(text: &[u8]) -> Result<T> {
+    fast_float2::parse(text).map_err(|_| cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, "a floating-point number"))
+}
+
+pub fn parse_bool(text: &[u8]) -> Result<bool> {
+    let is_any = |words: &[&str]| words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text));
+    if is_any(&["1", "true", "t", "yes", "y", "on", "enable", "enabled"]) {
+        Ok(true)
+    } else if is_any(&["0", "false", "f", "no", "n", "off", "disable", "disabled"]) {
+        Ok(false)
+    } else {
+        Err(cannot_parse(ErrorCode::CANNOT_PARSE_BOOL, text, "Bool"))
+    }
+}
+
+/// The unscaled digits of a decimal. Digits beyond `scale` are cut off, as in ClickHouse.
+pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128> {
+    let parse = || {
+        let (negative, rest) = split_sign(text);
+        let (mantissa, exponent) = match rest.iter().position(|byte| matches!(byte, b'e' | b'E')) {
+            Some(at) => (&rest[..at], parse_integer::<i16>(&rest[at + 1..]).ok()?),
+            None => (rest, 0),
+        };
+        let point = mantissa.iter().position(|&byte| byte == b'.').unwrap_or(mantissa.len());
+        let mut digits = mantissa[..point].iter().chain(mantissa.get(point + 1..).unwrap_or_default());
+        if mantissa.is_empty() || mantissa == b"." || !digits.clone().all(u8::is_ascii_digit) {
+            return None;
+        }
+        let kept = point as i64 + i64::from(exponent) + i64::from(scale);
+        let next =
+            |sum: i128, _| sum.checked_mul(10)?.checked_add(digits.next().map_or(0, |digit| digit - b'0').into());
+        let magnitude = (0..kept).try_fold(0, next).filter(|&sum| sum < 10i128.pow(precision.into()))?;
+        Some(if negative { -magnitude } else { magnitude })
+    };
+    parse()
+        .ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, format_args!("Decimal({precision}, {scale})")))
+}
+
+/// A day number, from a date that starts with its year: `2024-03-01`, `2024/3/1` or `20240301`.
+pub fn parse_date(text: &[u8]) -> Result<i64> {
+    let mut rest = Digits(text);
+    let day = rest.date().filter(|_| rest.0.is_empty());
+    day.ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_DATE, text, "a date, written as YYYY-MM-DD"))
+}
+
+/// Ticks of 10^-`scale` seconds, from a Unix time or from a date with an optional time, fraction and UTC offset.
+pub fn parse_date_time(text: &[u8], scale: u8, zone: TimeZone) -> Result<i64> {
+    let mut rest = Digits(text);
+    let written = rest.date_time(scale, zone).filter(|_| rest.0.is_empty());
+    // Four digits could be a year, so ClickHouse wants five or more in a Unix time.
+    let is_unix_time = |text: &[u8]| text.len() > 4 || text == b"0";
+    let ticks = written.or_else(|| parse_decimal(text, 19, scale).ok().filter(|_| is_unix_time(text))?.try_into().ok());
+    ticks.ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_DATETIME, text, "a time, written as YYYY-MM-DD hh:mm:ss"))
+}
+
+#[inline]
+fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
+        _ => (false, text),
+    }
+}
+
+struct Digits<'a>(&'a [u8]);
+
+impl Digits<'_> {
+    #[inline]
+    fn number(&mut self, fewest: usize, most: usize) -> Option<u32> {
+        let length = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = self.0.split_off(..length).filter(|_| length >= fewest)?;
+        Some(digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')))
+    }
+
+    #[inline]
+    fn eat(&mut self, any_of: &[u8]) -> bool {
+        self.0.first().is_some_and(|byte| any_of.contains(byte)) && self.0.split_off_first().is_some()
+    }
+
+    fn date(&mut self) -> Option<i64> {
+        let year = self.number(4, 4)?;
+        let separated = self.eat(b"-/.");
+        let fewest = if separated { 1 } else { 2 };
+        let month = self.number(fewest, 2)?;
+        let day = (self.eat(b"-/.") == separated).then(|| self.number(fewest, 2))??;
+        // MySQL's zero date, which ClickHouse reads as the default.
+        if (year, month, day) == (0, 0, 0) { Some(0) } else { day_number(year as i32, month, day) }
+    }
+
+    fn date_time(&mut self, scale: u8, zone: TimeZone) -> Option<i64> {
+        let (day, ticks_per_second) = (self.date()?, 10i64.pow(scale.into()));
+        if !self.eat(b" T") {
+            return if day == 0 && zone.is_utc() {
+                Some(0)
+            } else {
+                zone.start_of_day(day).checked_mul(ticks_per_second)
+            };
+        }
+        let hour = self.number(1, 2).filter(|&hour| hour < 24 && self.eat(b":"))?;
+        let minute = self.number(2, 2).filter(|&minute| minute < 60)?;
+        let second = if self.eat(b":") { self.number(2, 2).filter(|&second| second <= 60)? } else { 0 };
+        let mut fraction = 0;
+        if self.eat(b".") {
+            fraction = (0..scale).fold(0, |sum, _| sum * 10 + i64::from(self.number(1, 1).unwrap_or(0)));
+            while self.number(1, 9).is_some() {}
+        }
+        let local = day * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60 + second);
+        let seconds = if self.0.is_empty() { zone.to_utc(local) } else { local - self.utc_offset()? };
+        seconds.checked_mul(ticks_per_second)?.checked_add(fraction)
+    }
+
+    fn utc_offset(&mut self) -> Option<i64> {
+        self.eat(b" ");
+        if matches!(self.0, b"Z" | b"UTC") {
+            self.0 = &[];
+            return Some(0);
+        }
+        let sign = if self.eat(b"-") { -1 } else { self.eat(b"+").then_some(1)? };
+        let hours = self.number(2, 2)?;
+        self.eat(b":");
+        let minutes = if self.0.is_empty() { 0 } else { self.number(2, 2)? };
+        (hours < 24 && minutes < 60).then_some(sign * i64::from(hours * 3600 + minutes * 60))
+    }
+}
+
+#[inline]
+pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// The shortest digits that read back exactly. As in ClickHouse, sizes from 1e-6 to below 1e21 have no exponent.
+pub fn write_float<T: ryu::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
+    let mut buffer = ryu::Buffer::new();
+    let shortest = if number.into().is_nan() { "nan" } else { buffer.format(number) };
+    let plain =
+        shortest.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?)));
+    let Some((mantissa, exponent @ -6..=20)) = plain else {
+        return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());
+    };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit);
+    out.extend(mantissa.starts_with('-').then_some(b'-'));
+    if exponent < 0 {
+        out.extend(b"0.".iter().copied().chain((exponent..-1).map(|_| b'0')).chain(digits));
+    } else {
+        let (whole, count) = (exponent as usize + 1, digits.clone().count());
+        out.extend(digits.clone().chain(std::iter::repeat(b'0')).take(whole));
+        out.extend((count > whole).then_some(b'.').into_iter().chain(digits.skip(whole)));
+    }
+}
+
+/// Without trailing zeros, as ClickHouse prints by default.
+pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    let unit = 10u128.pow(scale.into());
+    out.extend((unscaled < 0).then_some(b'-'));
+    write_integer(unscaled.unsigned_abs() / unit, out);
+    let fraction = unscaled.unsigned_abs() % unit;
+    if fraction != 0 {
+        out.push(b'.');
+        write_padded(fraction, scale.into(), out);
+        while out.pop_if(|digit| *digit == b'0').is_some() {}
+    }
+}
+
+#[inline]
+pub fn write_padded(number: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    out.extend((digits.len()..width).map(|_| b'0').chain(digits.bytes()));
+}
+
+pub fn write_date(day: i64, out: &mut Vec<u8>) {
+    let date = date_of(day);
+    write_padded(date.year(), 4, out);
+    write_pair(b'-', date.month(), out);
+    write_pair(b'-', date.day(), out);
+}
+
+pub fn write_date_time(ticks: i64, scale: u8, zone: TimeZone, out: &mut Vec<u8>) {
+    let ticks_per_second = 10i64.pow(scale.into());
+    let local = zone.to_local(ticks.div_euclid(ticks_per_second));
+    let second = local.rem_euclid(SECONDS_PER_DAY) as u32;
+    write_date(local.div_euclid(SECONDS_PER_DAY), out);
+    write_pair(b' ', second / 3600, out);
+    write_pair(b':', second / 60 % 60, out);
+    write_pair(b':', second % 60, out);
+    if scale > 0 {
+        out.push(b'.');
+        write_padded(ticks.rem_euclid(ticks_per_second), scale.into(), out);
+    }
+}
+
+#[inline]
+fn write_pair(separator: u8, number: u32, out: &mut Vec<u8>) {
+    out.extend_from_slice(&[separator, b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]);
+}
+
+/// Turns a UUID's bytes as written into its bytes as held, and back.
+pub fn swap_uuid_halves(bytes: [u8; 16]) -> [u8; 16] {
+    u128::from_be_bytes(bytes).rotate_left(64).to_be_bytes()
+}

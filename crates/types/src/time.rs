@@ -1,0 +1,99 @@
+//! Time zones, and the calendar on day numbers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chrono::{DateTime, MappedLocalTime, Offset, TimeZone as _};
+use chrono_tz::Tz;
+
+use crate::{Error, Result, error};
+
+pub const SECONDS_PER_DAY: i64 = 86_400;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TimeZone(Tz);
+
+impl TimeZone {
+    pub const UTC: Self = Self(Tz::UTC);
+
+    pub fn name(self) -> &'static str {
+        self.0.name()
+    }
+
+    #[inline]
+    pub fn is_utc(self) -> bool {
+        matches!(self.0, Tz::UTC | Tz::Etc__UTC)
+    }
+
+    /// What clocks here show at the instant `utc`, both in seconds since 1970.
+    #[inline]
+    pub fn to_local(self, utc: i64) -> i64 {
+        if self.is_utc() { utc } else { utc.saturating_add(self.offset_at(utc)) }
+    }
+
+    /// The instant at which clocks here show `local`. As in ClickHouse, a time that happens twice is the earlier one,
+    /// and a time that is skipped is read with the offset that follows the gap.
+    #[inline]
+    pub fn to_utc(self, local: i64) -> i64 {
+        let Some(shown) = DateTime::from_timestamp(local, 0).filter(|_| !self.is_utc()) else { return local };
+        match self.0.offset_from_local_datetime(&shown.naive_utc()) {
+            MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(offset, _) => {
+                local - i64::from(offset.fix().local_minus_utc())
+            }
+            MappedLocalTime::None => local - self.offset_at(local + SECONDS_PER_DAY),
+        }
+    }
+
+    /// The first instant of a day, which is not midnight where clocks skip it.
+    #[inline]
+    pub fn start_of_day(self, day: i64) -> i64 {
+        let midnight = day * SECONDS_PER_DAY;
+        let instant = self.to_utc(midnight);
+        instant + (midnight - self.to_local(instant))
+    }
+
+    fn offset_at(self, utc: i64) -> i64 {
+        let offset =
+            |instant: DateTime<_>| self.0.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc();
+        DateTime::from_timestamp(utc, 0).map_or(0, offset).into()
+    }
+}
+
+impl FromStr for TimeZone {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        name.parse().map(Self).map_err(|_| error!(BAD_ARGUMENTS, "Cannot load time zone {name}"))
+    }
+}
+
+impl fmt::Display for TimeZone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl serde::Serialize for TimeZone {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for TimeZone {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// The date of a day number. Days beyond the calendar's range give its ends.
+#[inline]
+pub fn date_of(day: i64) -> chrono::NaiveDate {
+    let end = if day < 0 { chrono::NaiveDate::MIN } else { chrono::NaiveDate::MAX };
+    day.try_into().ok().and_then(chrono::NaiveDate::from_epoch_days).unwrap_or(end)
+}
+
+/// The day number of a date, if there is such a date.
+#[inline]
+pub fn day_number(year: i32, month: u32, day: u32) -> Option<i64> {
+    chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days().into())
+}

@@ -1,0 +1,24 @@
+//! Scalar and aggregate functions, with ClickHouse's types and results.
+//!
+//! A call is *resolved* once, from its argument types and constants, into a result type and a kernel. Resolving is
+//! deterministic, so a plan names its functions and each node resolves them again for itself. Families are declared a
+//! row per member in `scalar/` and `aggregate/`. What every function needs is done once, around the kernel, by
+//! [`Function::call`]: casting arguments, constants, NULLs, and computing once per distinct value of a dictionary.
+
+mod aggregate;
+mod cast;
+pub mod columns;
+mod function;
+mod kernel;
+mod registry;
+mod scalar;
+mod supertype;
+
+pub use aggregate::{Accumulator, Aggregate, Groups, is_aggregate};
+pub use cast::{Cast, exact_constant};
+pub use columns::Datum;
+pub use function::Function;
+pub use kernel::Argument;
+pub use registry::function_names;
+pub use scalar::{LikePart, like_parts};
+pub use supertype::{comparison_type, supertype};

@@ -1,0 +1,307 @@
+//! The suffixes that turn one aggregate function into another, and the skipping of NULLs.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use pando_types::{DataType, Result, TimeZone, Value, default_array, error, fail, text, tuple_array, with_nulls};
+
+use super::collections::row_value;
+use super::fold::{Fold, decode, encode, folding};
+use super::{Accumulator, Aggregate, Groups, grown, is_aggregate};
+use crate::columns::{self, Datum, Number};
+
+type Combinator = fn(&str, &[Value], &[DataType]) -> Result<Aggregate>;
+
+const COMBINATORS: [(&str, Combinator); 8] = [
+    ("If", conditional),
+    ("Array", over_arrays),
+    ("Distinct", distinct),
+    ("OrNull", |name, parameters, arguments| Ok(or_else(Aggregate::resolve(name, parameters, arguments)?, true))),
+    ("OrDefault", |name, parameters, arguments| Ok(or_else(Aggregate::resolve(name, parameters, arguments)?, false))),
+    ("SimpleState", simple_state),
+    ("State", state),
+    ("Merge", merge),
+];
+
+/// The first byte of a stored state.
+const STATE_VERSION: u8 = 1;
+
+/// The function that `name` changes, and the combinator that changes it.
+pub(super) fn split(name: &str) -> Option<(&str, Combinator)> {
+    COMBINATORS.iter().find_map(|(suffix, combinator)| {
+        Some((name.strip_suffix(suffix).filter(|inner| is_aggregate(inner))?, *combinator))
+    })
+}
+
+type Feed = dyn Fn(&mut dyn Accumulator, &[ArrayRef], Groups) -> Result<()> + Send + Sync;
+type Finish = dyn Fn(&mut dyn Accumulator, usize) -> Result<ArrayRef> + Send + Sync;
+
+/// An accumulator that is fed or finished in another way, and whose states are unchanged.
+struct Adapted {
+    inner: Box<dyn Accumulator>,
+    feed: Arc<Feed>,
+    finish: Arc<Finish>,
+}
+
+impl Accumulator for Adapted {
+    fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        (self.feed)(&mut *self.inner, arguments, groups)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
+        self.inner.merge(states, groups)
+    }
+
+    fn states(&mut self, groups: usize) -> Result<ArrayRef> {
+        self.inner.states(groups)
+    }
+
+    fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        (self.finish)(&mut *self.inner, groups)
+    }
+
+    fn bytes(&self) -> usize {
+        self.inner.bytes()
+    }
+}
+
+impl Aggregate {
+    fn adapted(self, feed: Arc<Feed>, finish: Arc<Finish>) -> Self {
+        let make = self.make;
+        Self {
+            make: Arc::new(move || Box::new(Adapted { inner: make(), feed: feed.clone(), finish: finish.clone() })),
+            ..self
+        }
+    }
+
+    fn fed_by(
+        self,
+        feed: impl Fn(&mut dyn Accumulator, &[ArrayRef], Groups) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.adapted(Arc::new(feed), Arc::new(|inner, groups| inner.results(groups)))
+    }
+}
+
+fn update_where(
+    inner: &mut dyn Accumulator,
+    arguments: &[ArrayRef],
+    groups: Groups,
+    keep: &BooleanBuffer,
+) -> Result<()> {
+    let kept = columns::filter(arguments, keep)?;
+    match groups {
+        Groups::One(_) => inner.update(&kept, Groups::One(keep.count_set_bits())),
+        Groups::Each(ids, count) => {
+            inner.update(&kept, Groups::Each(&keep.set_indices().map(|row| ids[row]).collect::<Vec<_>>(), count))
+        }
+    }
+}
+
+/// Leaves out the rows in which any argument is NULL.
+pub(super) fn skipping_nulls(inner: Aggregate) -> Aggregate {
+    let inner = if inner.null_when_empty && inner.result.can_be_nullable() { or_else(inner, true) } else { inner };
+    inner.fed_by(|inner, arguments, groups| {
+        let values: Vec<_> = arguments.iter().map(|argument| with_nulls(argument, None)).collect();
+        match arguments.iter().fold(None, |all, argument| NullBuffer::union(all.as_ref(), argument.nulls())) {
+            Some(nulls) if nulls.null_count() > 0 => update_where(inner, &values, groups, nulls.inner()),
+            _ => inner.update(&values, groups),
+        }
+    })
+}
+
+fn conditional(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let Some((_, rest)) =
+        arguments.split_last().filter(|(last, _)| last.is_integer() || *last.base() == DataType::Nothing)
+    else {
+        fail!(ILLEGAL_TYPE_OF_ARGUMENT, "The last argument of {name}If must be a condition");
+    };
+    let count = rest.len();
+    Ok(Aggregate::resolve(name, parameters, rest)?.fed_by(move |inner, arguments, groups| {
+        update_where(inner, &arguments[..count], groups, &Datum::from(arguments[count].clone()).truth(groups.rows()))
+    }))
+}
+
+fn over_arrays(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let elements =
+        arguments.iter().map(DataType::element).collect::<Option<Vec<_>>>().filter(|elements| !elements.is_empty());
+    let elements =
+        elements.ok_or_else(|| error!(ILLEGAL_TYPE_OF_ARGUMENT, "The arguments of {name}Array must be arrays"))?;
+    Ok(Aggregate::resolve(name, parameters, &elements)?.fed_by(|inner, arguments, groups| {
+        let (offsets, members): (Vec<_>, Vec<_>) = arguments.iter().map(|array| columns::list_parts(array)).unzip();
+        if offsets.iter().any(|other| *other != offsets[0]) {
+            fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays of an aggregate function must have equal sizes");
+        }
+        let owners = offsets[0]
+            .lengths()
+            .enumerate()
+            .flat_map(|(row, length)| std::iter::repeat_n(groups.group_of(row) as u32, length));
+        inner.update(&members, Groups::Each(&owners.collect::<Vec<_>>(), groups.count()))
+    }))
+}
+
+/// Gives a group with no rows NULL, or else the type's default.
+fn or_else(inner: Aggregate, null: bool) -> Aggregate {
+    let (result, state) = (inner.result.nullable_if(null), DataType::tuple([inner.state.clone(), DataType::Bool]));
+    let null_when_empty = inner.null_when_empty;
+    let made = Aggregate::new(result.clone(), state, move || OrElse {
+        inner: inner.accumulator(),
+        seen: Vec::new(),
+        result: result.clone(),
+    });
+    Aggregate { null_when_empty, ..made }
+}
+
+struct OrElse {
+    inner: Box<dyn Accumulator>,
+    seen: Vec<u8>,
+    result: DataType,
+}
+
+impl Accumulator for OrElse {
+    fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let seen = grown(&mut self.seen, groups.count());
+        groups.for_each(|_, group| seen[group] = 1);
+        self.inner.update(arguments, groups)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
+        let (seen, theirs) = (grown(&mut self.seen, groups.count()), u8::slice(states.as_struct().column(1)));
+        groups.for_each(|row, group| seen[group] |= theirs[row]);
+        self.inner.merge(states.as_struct().column(0), groups)
+    }
+
+    fn states(&mut self, groups: usize) -> Result<ArrayRef> {
+        tuple_array(vec![self.inner.states(groups)?, u8::array(grown(&mut self.seen, groups).to_vec())], groups)
+    }
+
+    fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        let seen = NullBuffer::new(columns::test(grown(&mut self.seen, groups), |seen| seen != 0));
+        let results = columns::add_nulls(self.inner.results(groups)?, Some(&seen));
+        if self.result.is_nullable() {
+            Ok(results)
+        } else {
+            columns::fill_nulls(&results, &default_array(&self.result, 1)?)
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.inner.bytes() + self.seen.len()
+    }
+}
+
+fn distinct(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let inner = Aggregate::resolve(name, parameters, arguments)?;
+    Ok(folding(inner.result.clone(), Distinct { inner, arguments: arguments.to_vec() }))
+}
+
+struct Distinct {
+    inner: Aggregate,
+    arguments: Vec<DataType>,
+}
+
+impl Distinct {
+    fn finish(&self, rows: Vec<Value>) -> Result<Value> {
+        let columns = match self.arguments.as_slice() {
+            [only] => vec![Value::to_array(only, &rows)?],
+            several => {
+                Value::to_array(&DataType::tuple(several.iter().cloned()), &rows)?.as_struct().columns().to_vec()
+            }
+        };
+        let mut accumulator = self.inner.accumulator();
+        accumulator.update(&columns, Groups::One(rows.len()))?;
+        Ok(Value::from_array(&accumulator.results(1)?, 0))
+    }
+}
+
+impl Fold for Distinct {
+    type State = std::collections::BTreeSet<Value>;
+
+    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        groups.for_each(|row, group| states[group].extend([row_value(arguments, row)]));
+        Ok(())
+    }
+
+    fn merge(&self, into: &mut Self::State, other: Self::State) {
+        into.extend(other);
+    }
+
+    fn result(&self, state: &Self::State) -> Result<Value> {
+        self.finish(state.iter().cloned().collect())
+    }
+
+    fn heap_bytes(state: &Self::State) -> usize {
+        2 * state.len() * state.first().map_or(0, super::fold::value_bytes)
+    }
+}
+
+fn simple_state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let inner = Aggregate::resolve(name, parameters, arguments)?;
+    Ok(Aggregate {
+        result: DataType::SimpleAggregateFunction { function: name.to_owned(), inner: Box::new(inner.result.clone()) },
+        ..inner
+    })
+}
+
+fn state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let inner = Aggregate::resolve(name, parameters, arguments)?;
+    let literal = |parameter: &Value| {
+        let mut out = Vec::new();
+        text::write_quoted_value(
+            if parameter.as_bytes().is_some() { &DataType::String } else { &DataType::Int64 },
+            parameter,
+            TimeZone::UTC,
+            &mut out,
+        );
+        String::from_utf8_lossy(&out).into_owned()
+    };
+    let result = match name.ends_with("Merge") {
+        true => arguments[0].clone(),
+        false => DataType::AggregateFunction {
+            function: name.to_owned(),
+            parameters: parameters.iter().map(literal).collect(),
+            arguments: arguments.iter().map(|ty| ty.plain().clone()).collect(),
+        },
+    };
+    let store = |inner: &mut dyn Accumulator, groups| {
+        let states = inner.states(groups)?;
+        columns::build_strings(groups, |group, out| encode(&(STATE_VERSION, Value::from_array(&states, group)), out))
+    };
+    Ok(Aggregate {
+        result,
+        ..inner.adapted(Arc::new(|inner, arguments, groups| inner.update(arguments, groups)), Arc::new(store))
+    })
+}
+
+fn merge(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    let [DataType::AggregateFunction { function, parameters: stored, arguments }] = arguments else {
+        fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Function {name}Merge takes one argument, of an AggregateFunction type");
+    };
+    if function != name && function.strip_suffix("If") != Some(name) {
+        fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Function {name}Merge cannot merge the states of {function}");
+    }
+    let parameter = |literal: &String| match literal.parse::<u64>() {
+        Ok(whole) => Ok(Value::UInt(whole)),
+        Err(_) => text::parse_quoted(
+            if literal.starts_with('\'') { &DataType::String } else { &DataType::Float64 },
+            literal.as_bytes(),
+            TimeZone::UTC,
+        )
+        .map(|(value, _)| value),
+    };
+    let stored = stored.iter().map(parameter).collect::<Result<Vec<_>>>()?;
+    let inner = Aggregate::resolve(function, if parameters.is_empty() { &stored } else { parameters }, arguments)?;
+    // A column's default, the empty string, is the state of no rows.
+    let (state, empty) = (inner.state.clone(), Value::from_array(&inner.accumulator().states(1)?, 0));
+    Ok(inner.fed_by(move |inner, arguments, groups| {
+        let load = |bytes: &[u8]| match bytes.split_first() {
+            None => Ok(empty.clone()),
+            Some((&STATE_VERSION, rest)) => decode(rest),
+            Some((version, _)) => {
+                fail!(UNKNOWN_FORMAT_VERSION, "An aggregate state has the unknown format version {version}")
+            }
+        };
+        let states = arguments[0].as_binary_view().bytes_iter().map(load).collect::<Result<Vec<_>>>()?;
+        inner.merge(&Value::to_array(&state, &states)?, groups)
+    }))
+}

@@ -1,0 +1,195 @@
+//! Functions that keep one row of each group: the least, the greatest, the first or the last.
+
+use std::cmp::Ordering;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::DataType as Arrow;
+use pando_types::{DataType, Result, Value, tuple_array, with_nulls};
+
+use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
+use crate::columns::{Datum, Number, bits_array};
+use crate::with_number;
+
+pub(super) const FUNCTIONS: &[Declaration] = &[
+    ("min", 0, |call| extreme(call, Ordering::Less)),
+    ("max", 0, |call| extreme(call, Ordering::Greater)),
+    ("argMin", 0, |call| chosen(call, 2, Rule::Beats(Ordering::Less))),
+    ("argMax", 0, |call| chosen(call, 2, Rule::Beats(Ordering::Greater))),
+    ("any any_value first_value", 0, |call| chosen(call, 1, Rule::First)),
+    ("anyLast last_value", 0, |call| chosen(call, 1, Rule::Last)),
+];
+
+fn extreme(call: &AggregateCall, better: Ordering) -> Result<Aggregate> {
+    call.count(1..=1)?;
+    let ty = call.ty(0);
+    if ty.width().is_none() || ty.enum_values().is_some() {
+        return chosen(call, 1, Rule::Beats(better));
+    }
+    Ok(with_number!(ty.to_arrow(), T => match better {
+        Ordering::Less => Aggregate::new(ty.clone(), ty.nullable(), || Extreme::<T, false>(Vec::new())),
+        _ => Aggregate::new(ty.clone(), ty.nullable(), || Extreme::<T, true>(Vec::new())),
+    }))
+}
+
+/// `min` or `max` of numbers. NaN wins only where there is nothing else.
+struct Extreme<T, const GREATEST: bool>(Vec<Option<T>>);
+
+impl<T: Number, const GREATEST: bool> Extreme<T, GREATEST> {
+    #[inline]
+    fn better(best: T, next: T) -> T {
+        let is_nan = best.partial_cmp(&best).is_none();
+        if is_nan | if GREATEST { next > best } else { next < best } { next } else { best }
+    }
+
+    fn offer(best: &mut Option<T>, next: T) {
+        *best = Some(Self::better(best.unwrap_or(next), next));
+    }
+}
+
+impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
+    fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let (numbers, best) = (T::slice(&arguments[0]), grown(&mut self.0, groups.count()));
+        let (Groups::One(_), ([first, whole @ ..], rest)) = (groups, numbers.as_chunks::<16>()) else {
+            groups.for_each(|row, group| Self::offer(&mut best[group], numbers[row]));
+            return Ok(());
+        };
+        let lanes = whole
+            .iter()
+            .fold(*first, |lanes, chunk| std::array::from_fn(|lane| Self::better(lanes[lane], chunk[lane])));
+        lanes.iter().chain(rest).for_each(|&number| Self::offer(&mut best[0], number));
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
+        let (numbers, best) = (T::slice(states), grown(&mut self.0, groups.count()));
+        groups.for_each(|row, group| {
+            if states.is_valid(row) {
+                Self::offer(&mut best[group], numbers[row]);
+            }
+        });
+        Ok(())
+    }
+
+    fn states(&mut self, groups: usize) -> Result<ArrayRef> {
+        let results = self.results(groups)?;
+        Ok(with_nulls(&results, Some(NullBuffer::from_iter(self.0[..groups].iter().map(Option::is_some)))))
+    }
+
+    fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        Ok(T::array(grown(&mut self.0, groups).iter().map(|best| best.unwrap_or_default()).collect()))
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(self.0.as_slice())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Rule {
+    First,
+    Last,
+    /// A row replaces the one held if its last argument compares this way.
+    Beats(Ordering),
+}
+
+fn chosen(call: &AggregateCall, arguments: usize, rule: Rule) -> Result<Aggregate> {
+    call.count(arguments..=arguments)?;
+    let types: Vec<_> = call.types().cloned().collect();
+    let state = DataType::tuple(types.iter().cloned().chain([DataType::Bool]));
+    Ok(Aggregate::new(types[0].clone(), state, move || Chosen {
+        rule,
+        types: types.clone(),
+        held: Vec::new(),
+        winners: Vec::new(),
+        bytes: 0,
+    }))
+}
+
+/// Keeps the arguments of one row, of any types.
+struct Chosen {
+    rule: Rule,
+    types: Vec<DataType>,
+    /// Empty for a group that has had no row.
+    held: Vec<Vec<Value>>,
+    /// Each group's best row in the current batch. Only that one is copied out of the batch.
+    winners: Vec<Option<u32>>,
+    bytes: usize,
+}
+
+impl Chosen {
+    fn offer(&mut self, columns: &[ArrayRef], groups: Groups, present: Option<&BooleanBuffer>) -> Result<()> {
+        let (held, winners) = (grown(&mut self.held, groups.count()), grown(&mut self.winners, groups.count()));
+        let (key, mut touched) = (&columns[columns.len() - 1], Vec::new());
+        let order = arrow::array::make_comparator(key, key, arrow::compute::SortOptions::default().nulls_last())?;
+        groups.for_each(|row, group| {
+            let wins = match (winners[group], self.rule) {
+                _ if present.is_some_and(|present| !present.value(row)) => false,
+                (None, _) => {
+                    touched.push(group);
+                    true
+                }
+                (Some(_), Rule::First) => false,
+                (Some(_), Rule::Last) => true,
+                (Some(best), Rule::Beats(better)) => order(row, best as usize) == better,
+            };
+            if wins {
+                winners[group] = Some(row as u32);
+            }
+        });
+        for (group, row) in touched.into_iter().filter_map(|group| Some((group, winners[group].take()? as usize))) {
+            let replaces = match (held[group].last(), self.rule) {
+                (None, _) | (_, Rule::Last) => true,
+                (_, Rule::First) => false,
+                (Some(best), Rule::Beats(better)) => compare_to_value(key, row, best) == better,
+            };
+            if replaces {
+                self.bytes -= held[group].iter().map(super::fold::value_bytes).sum::<usize>();
+                held[group].clear();
+                held[group].extend(columns.iter().map(|column| Value::from_array(column, row)));
+                self.bytes += held[group].iter().map(super::fold::value_bytes).sum::<usize>();
+            }
+        }
+        Ok(())
+    }
+
+    fn column(&mut self, index: usize, groups: usize) -> Result<ArrayRef> {
+        let default = self.types[index].default_value();
+        let values: Vec<_> =
+            grown(&mut self.held, groups).iter().map(|held| held.get(index).unwrap_or(&default).clone()).collect();
+        Value::to_array(&self.types[index], &values)
+    }
+}
+
+fn compare_to_value(array: &ArrayRef, row: usize, value: &Value) -> Ordering {
+    match (array.data_type(), value) {
+        (Arrow::BinaryView, Value::Bytes(bytes)) => array.as_binary_view().value(row).cmp(bytes),
+        _ => Value::from_array(array, row).cmp(value),
+    }
+}
+
+impl Accumulator for Chosen {
+    fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        self.offer(arguments, groups, None)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
+        let (columns, present) = states.as_struct().columns().split_at(self.types.len());
+        self.offer(columns, groups, Some(&Datum::from(present[0].clone()).truth(states.len())))
+    }
+
+    fn states(&mut self, groups: usize) -> Result<ArrayRef> {
+        let mut columns = (0..self.types.len()).map(|index| self.column(index, groups)).collect::<Result<Vec<_>>>()?;
+        let present = bits_array(self.held[..groups].iter().map(|held| !held.is_empty()).collect());
+        columns.push(Datum::from(present).into_array(groups)?);
+        tuple_array(columns, groups)
+    }
+
+    fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        self.column(0, groups)
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes + size_of_val(self.held.as_slice()) + size_of_val(self.winners.as_slice())
+    }
+}

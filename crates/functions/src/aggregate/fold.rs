@@ -1,0 +1,86 @@
+//! An accumulator for any function whose state is an ordinary Rust value.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use pando_types::{DataType, Result, Value, error};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Accumulator, Aggregate, Groups, grown};
+use crate::columns::build_strings;
+
+pub(super) trait Fold: Send + Sync + 'static {
+    type State: Clone + Default + Send + Serialize + DeserializeOwned;
+
+    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()>;
+
+    fn merge(&self, into: &mut Self::State, other: Self::State);
+
+    fn result(&self, state: &Self::State) -> Result<Value>;
+
+    /// The memory that a state holds outside itself, found in constant time.
+    fn heap_bytes(_: &Self::State) -> usize {
+        0
+    }
+}
+
+pub(super) fn folding<F: Fold>(result: DataType, fold: F) -> Aggregate {
+    let fold = Arc::new(fold);
+    Aggregate::new(result.clone(), DataType::String, move || Folding {
+        fold: fold.clone(),
+        result: result.clone(),
+        states: Vec::new(),
+    })
+}
+
+struct Folding<F: Fold> {
+    fold: Arc<F>,
+    result: DataType,
+    states: Vec<F::State>,
+}
+
+impl<F: Fold> Accumulator for Folding<F> {
+    fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        self.fold.update(grown(&mut self.states, groups.count()), arguments, groups)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
+        let own = grown(&mut self.states, groups.count());
+        for (row, bytes) in states.as_binary_view().bytes_iter().enumerate().filter(|(_, bytes)| !bytes.is_empty()) {
+            self.fold.merge(&mut own[groups.group_of(row)], decode(bytes)?);
+        }
+        Ok(())
+    }
+
+    fn states(&mut self, groups: usize) -> Result<ArrayRef> {
+        let states = grown(&mut self.states, groups);
+        build_strings(groups, |group, out| encode(&states[group], out))
+    }
+
+    fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        let results =
+            grown(&mut self.states, groups).iter().map(|state| self.fold.result(state)).collect::<Result<Vec<_>>>()?;
+        Value::to_array(&self.result, &results)
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(self.states.as_slice()) + self.states.iter().map(F::heap_bytes).sum::<usize>()
+    }
+}
+
+pub(super) fn encode(state: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+    *out = postcard::to_extend(state, std::mem::take(out))
+        .map_err(|cause| error!(LOGICAL_ERROR, "Cannot write a state: {cause}"))?;
+    Ok(())
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes)
+        .map_err(|cause| error!(INCORRECT_DATA, "This is not the state of that aggregate function: {cause}"))
+}
+
+pub(super) fn value_bytes(value: &Value) -> usize {
+    let members = value.as_slice().map_or(0, |members| members.iter().map(value_bytes).sum());
+    size_of::<Value>() + value.as_bytes().map_or(members, <[u8]>::len)
+}

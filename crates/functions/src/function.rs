@@ -1,0 +1,179 @@
+//! A resolved scalar function, and the work that is the same around every kernel.
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::buffer::NullBuffer;
+use hashbrown::HashMap;
+use pando_types::{DataType, Result, TimeZone, Value, default_array, with_nulls};
+
+use crate::columns::{self, Datum};
+use crate::kernel::{Argument, Call, Kernel};
+use crate::{Cast, registry};
+
+/// How many rows are looked at to tell whether a column repeats itself enough to compute only its distinct strings.
+const SAMPLE_ROWS: usize = 1024;
+
+pub struct Function {
+    name: &'static str,
+    result: DataType,
+    kernel: Kernel,
+    inputs: Vec<Input>,
+    passes_nulls_on: bool,
+}
+
+enum Input {
+    AsGiven,
+    Cast(Cast),
+    /// Already cast.
+    Constant(Datum),
+}
+
+impl Function {
+    pub fn resolve(name: &str, arguments: &[Argument], zone: TimeZone) -> Result<Self> {
+        let entry = registry::find(name)?;
+        let mut call = Call { name: &entry.name, arguments: arguments.to_vec(), zone };
+        let passes_nulls_on = !entry.sees_nulls;
+        let mut nullable = false;
+        if passes_nulls_on {
+            for argument in &mut call.arguments {
+                nullable |= argument.ty.is_nullable();
+                argument.ty = argument.ty.base().clone();
+                argument.constant =
+                    argument.constant.take().map(|v| if v.is_null() { argument.ty.default_value() } else { v });
+            }
+        }
+        let kernel = match passes_nulls_on && call.types().any(|ty| *ty == DataType::Nothing) {
+            true => Kernel::constant(DataType::Nothing, 0u8)?,
+            false => (entry.resolve)(&call)?,
+        };
+        let mut result = kernel.result.nullable_if(nullable);
+        let columns: Vec<_> = arguments.iter().filter(|argument| argument.constant.is_none()).collect();
+        let keeps_dictionary = columns.len() <= 1
+            && columns.iter().all(|column| column.ty.is_low_cardinality())
+            && arguments.iter().any(|argument| argument.ty.is_low_cardinality());
+        if passes_nulls_on
+            && keeps_dictionary
+            && result.can_be_nullable()
+            && !result.is_low_cardinality()
+            && !result.is_decimal()
+        {
+            result = DataType::LowCardinality(Box::new(result));
+        }
+        let input = |(index, argument): (usize, &Argument)| {
+            let Some(wanted) = kernel.takes.get(index).filter(|wanted| **wanted != argument.ty) else {
+                return Ok(Input::AsGiven);
+            };
+            let cast = Cast::new(&argument.ty, wanted, zone)?;
+            Ok(match &argument.constant {
+                Some(value) => Input::Constant(cast.apply_to_datum(&Datum::constant(&argument.ty, value)?)?),
+                None => Input::Cast(cast),
+            })
+        };
+        let inputs = call.arguments.iter().enumerate().map(input).collect::<Result<_>>()?;
+        Ok(Self { name: &entry.name, result, kernel, inputs, passes_nulls_on })
+    }
+
+    /// The name that the function has whichever alias called it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn result_type(&self) -> &DataType {
+        &self.result
+    }
+
+    pub fn can_fail(&self) -> bool {
+        self.kernel.traits.can_fail
+            || self.inputs.iter().any(|input| matches!(input, Input::Cast(cast) if cast.can_fail()))
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.kernel.traits.volatile
+    }
+
+    /// Whether the result never falls as the first argument rises.
+    pub fn is_rising(&self) -> bool {
+        self.kernel.traits.rising
+    }
+
+    pub fn call(&self, arguments: &[Datum], rows: usize) -> Result<Datum> {
+        if rows == 0 {
+            return Ok(default_array(&self.result, 0)?.into());
+        }
+        let constant = !self.is_volatile() && arguments.iter().all(|argument| argument.constant);
+        let rows = if constant { 1 } else { rows };
+        let add =
+            |all: Option<NullBuffer>, argument: &Datum| NullBuffer::union(all.as_ref(), argument.nulls(rows).as_ref());
+        let array = match arguments.iter().filter(|_| self.passes_nulls_on).fold(None, add) {
+            None => self.run(arguments, rows)?,
+            Some(nulls) => self.run_around(arguments, &nulls)?,
+        };
+        Ok(Datum { array, constant })
+    }
+
+    pub fn call_on_constants(&self, arguments: &[Argument]) -> Result<Value> {
+        let datum =
+            |argument: &Argument| Datum::constant(&argument.ty, argument.constant.as_ref().unwrap_or(&Value::Null));
+        Ok(self.call(&arguments.iter().map(datum).collect::<Result<Vec<_>>>()?, 1)?.value(0))
+    }
+
+    fn run_around(&self, arguments: &[Datum], nulls: &NullBuffer) -> Result<ArrayRef> {
+        let valid = nulls.len() - nulls.null_count();
+        if valid == 0 {
+            return default_array(&self.result, nulls.len());
+        }
+        // What a NULL hides must not raise an error, so a function that can fail sees only the other rows.
+        let hide = self.can_fail();
+        let visible = |argument: &Datum| {
+            let array = with_nulls(&argument.array, None);
+            let array =
+                if hide && !argument.constant { columns::filter(&[array], nulls.inner())?.remove(0) } else { array };
+            Ok(Datum { array, constant: argument.constant })
+        };
+        let result = self
+            .run(&arguments.iter().map(visible).collect::<Result<Vec<_>>>()?, if hide { valid } else { nulls.len() })?;
+        let result = if hide { columns::spread(&result, nulls.inner())? } else { result };
+        Ok(if self.result.is_nullable() { columns::add_nulls(result, Some(nulls)) } else { result })
+    }
+
+    fn run(&self, arguments: &[Datum], rows: usize) -> Result<ArrayRef> {
+        let prepare = |(argument, input): (&Datum, &Input)| match input {
+            Input::AsGiven if self.kernel.traits.takes_bits => Ok(argument.clone()),
+            Input::AsGiven => Ok(argument.clone().without_bits()),
+            Input::Cast(cast) => cast.apply_to_datum(argument),
+            Input::Constant(constant) => Ok(constant.clone()),
+        };
+        let mut arguments = arguments.iter().zip(&self.inputs).map(prepare).collect::<Result<Vec<_>>>()?;
+        let mut whole_columns = arguments.iter_mut().filter(|argument| !argument.constant);
+        if self.kernel.traits.costly
+            && let (Some(only), None) = (whole_columns.next(), whole_columns.next())
+            && let Some((firsts, codes)) = only.array.as_binary_view_opt().and_then(dictionary_of)
+        {
+            only.array = columns::take(&only.array, firsts)?;
+            let distinct = only.array.len();
+            return columns::take(&(self.kernel.run)(&arguments, distinct)?, codes);
+        }
+        (self.kernel.run)(&arguments, rows)
+    }
+}
+
+/// The first row of each distinct view, and each row's place among those, unless few views repeat.
+///
+/// A dictionary block decodes to views into one copy of each string, so this finds its dictionary again without
+/// reading any string.
+fn dictionary_of(strings: &BinaryViewArray) -> Option<(Vec<u32>, Vec<u32>)> {
+    if strings.len() < 2 * SAMPLE_ROWS || strings.null_count() > 0 {
+        return None;
+    }
+    let (mut known, mut firsts) = (HashMap::with_capacity(SAMPLE_ROWS), Vec::new());
+    let mut codes = Vec::with_capacity(strings.len());
+    for (row, view) in strings.views().iter().enumerate() {
+        if row == SAMPLE_ROWS && firsts.len() > SAMPLE_ROWS * 7 / 8 {
+            return None;
+        }
+        codes.push(*known.entry(*view).or_insert_with(|| {
+            firsts.push(row as u32);
+            firsts.len() as u32 - 1
+        }));
+    }
+    Some((firsts, codes))
+}

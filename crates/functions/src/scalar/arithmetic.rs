@@ -1,0 +1,199 @@
+//! Arithmetic and bit operations. A result is wide enough for any operands, up to 64 bits, where it wraps.
+
+use arrow::datatypes::ArrowNativeTypeOp;
+use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result, error, fail};
+
+use super::date_arithmetic;
+use crate::kernel::{Call, Kernel};
+use crate::registry::Registry;
+use crate::{dispatch, with_integer, with_number};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Operator {
+    Plus,
+    Minus,
+    Multiply,
+    Divide,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Division {
+    Quotient,
+    Remainder,
+    PositiveRemainder,
+}
+
+macro_rules! bitwise {
+    ($operation:expr) => {
+        |call| {
+            call.expect(&[DataType::is_integer, DataType::is_integer])?;
+            let ty = DataType::integer(any_signed(call), widest(call));
+            Ok(with_integer!(ty.to_arrow(), T => Kernel::binary::<T, T, T>(ty.clone(), $operation)).takes([ty.clone(), ty]))
+        }
+    };
+}
+
+pub(super) fn register(all: &mut Registry) {
+    all.add("plus", |call| arithmetic(call, Operator::Plus));
+    all.add("minus", |call| arithmetic(call, Operator::Minus));
+    all.add("multiply", |call| arithmetic(call, Operator::Multiply));
+    all.add("divide", |call| arithmetic(call, Operator::Divide));
+    all.add("intDiv", |call| division(call, Division::Quotient, false));
+    all.add("intDivOrZero", |call| division(call, Division::Quotient, true));
+    all.add("modulo mod", |call| division(call, Division::Remainder, false));
+    all.add("moduloOrZero", |call| division(call, Division::Remainder, true));
+    all.add("positiveModulo pmod positive_modulo", |call| division(call, Division::PositiveRemainder, false));
+    all.add("negate", |call| {
+        call.expect(&[|ty| ty.is_number() || matches!(ty, DataType::Interval(_))])?;
+        let ty = if call.ty(0).is_unsigned() { DataType::integer(true, 2 * widest(call)) } else { call.ty(0).clone() };
+        Ok(with_number!(ty.to_arrow(), T => Kernel::unary(ty.clone(), T::neg_wrapping)).takes([ty]))
+    });
+    all.add("abs", |call| {
+        call.expect(&[DataType::is_number])?;
+        let ty = call.ty(0);
+        let result = if ty.is_integer() { DataType::integer(false, widest(call)) } else { ty.clone() };
+        let magnitude = with_number!(ty.to_arrow(), T => {
+            Kernel::unary(ty.clone(), |x: T| if x.is_lt(T::ZERO) { x.neg_wrapping() } else { x })
+        });
+        magnitude.cast_to(&result, call.zone)
+    });
+    all.add("sign", |call| {
+        call.expect(&[DataType::is_number])?;
+        Ok(Kernel::unary(DataType::Int8, |x: f64| i8::from(x > 0.0) - i8::from(x < 0.0)).takes([DataType::Float64]))
+    });
+    all.add("bitAnd", bitwise!(|a, b| a & b));
+    all.add("bitOr", bitwise!(|a, b| a | b));
+    all.add("bitXor", bitwise!(|a, b| a ^ b));
+    all.add(
+        "bitShiftLeft",
+        bitwise!(|a, b| i128::from(b).try_into().ok().and_then(|by| a.checked_shl(by)).unwrap_or(0)),
+    );
+    all.add(
+        "bitShiftRight",
+        bitwise!(|a, b| i128::from(b).try_into().ok().and_then(|by| a.checked_shr(by)).unwrap_or(0)),
+    );
+    all.add("bitNot", |call| {
+        call.expect(&[DataType::is_integer])?;
+        Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(DataType::integer(any_signed(call), widest(call)), |x: T| !x)))
+    });
+    all.add("bitCount", |call| {
+        call.expect(&[DataType::is_integer])?;
+        Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(DataType::UInt8, |x: T| x.count_ones() as u8)))
+    });
+    all.add("bitTest", |call| {
+        call.expect(&[DataType::is_integer, DataType::is_integer])?;
+        let (bits, outside) =
+            (8 * call.ty(0).width().unwrap_or(8) as u64, error!(ARGUMENT_OUT_OF_BOUND, "The number has no such bit"));
+        let test = move |number: u64, bit: u64| (bit < bits).then(|| (number >> bit & 1) as u8);
+        Ok(Kernel::partial(DataType::UInt8, outside, test).takes([DataType::UInt64, DataType::UInt64]))
+    });
+}
+
+fn widest(call: &Call) -> usize {
+    call.types().filter_map(DataType::width).max().unwrap_or(1)
+}
+
+fn any_signed(call: &Call) -> bool {
+    call.types().any(|ty| !ty.is_unsigned())
+}
+
+fn arithmetic(call: &Call, operator: Operator) -> Result<Kernel> {
+    call.count(2..=2)?;
+    if matches!(operator, Operator::Plus | Operator::Minus) && call.types().any(DataType::is_date_or_time) {
+        return date_arithmetic::operator(call, operator == Operator::Minus);
+    }
+    call.expect(&[DataType::is_number, DataType::is_number])?;
+    let has_float = call.types().any(DataType::is_float);
+    if !has_float && call.types().any(DataType::is_decimal) {
+        return decimal(call, operator);
+    }
+    let ty = match has_float || operator == Operator::Divide {
+        true => DataType::Float64,
+        false => DataType::integer(any_signed(call) || operator == Operator::Minus, 2 * widest(call)),
+    };
+    let kernel = dispatch!(ty.to_arrow(), [UInt16 u16, UInt32 u32, UInt64 u64, Int16 i16, Int32 i32, Int64 i64, Float64 f64], T => {
+        match operator {
+            Operator::Plus => Kernel::binary(ty.clone(), T::add_wrapping),
+            Operator::Minus => Kernel::binary(ty.clone(), T::sub_wrapping),
+            Operator::Multiply => Kernel::binary(ty.clone(), T::mul_wrapping),
+            Operator::Divide => Kernel::binary(ty.clone(), |a: f64, b: f64| a / b),
+        }
+    });
+    Ok(kernel.takes([ty.clone(), ty]))
+}
+
+fn decimal(call: &Call, operator: Operator) -> Result<Kernel> {
+    let precision = match call.types().filter(|ty| ty.is_decimal()).filter_map(DataType::width).max() {
+        Some(4) => 9,
+        Some(8) => 18,
+        _ => MAX_DECIMAL_PRECISION,
+    };
+    let (left, right) = (call.ty(0).scale(), call.ty(1).scale());
+    let (scales, scale) = match operator {
+        Operator::Plus | Operator::Minus => ([left.max(right); 2], left.max(right)),
+        Operator::Multiply => ([left, right], left + right),
+        Operator::Divide => ([left, right], left),
+    };
+    if scale > precision {
+        fail!(ARGUMENT_OUT_OF_BOUND, "The result of {} would have a scale of {scale}, above its precision", call.name);
+    }
+    let (ty, overflow) = (DataType::Decimal { precision, scale }, error!(DECIMAL_OVERFLOW, "Decimal math overflow"));
+    let kernel = dispatch!(ty.to_arrow(), [Int32 i32, Int64 i64, Decimal128 i128], T => match operator {
+        Operator::Plus => Kernel::partial(ty, overflow, T::checked_add),
+        Operator::Minus => Kernel::partial(ty, overflow, T::checked_sub),
+        Operator::Multiply => Kernel::partial(ty, overflow, T::checked_mul),
+        Operator::Divide => {
+            let (unit, failure) = (T::pow(10, right.into()), error!(ILLEGAL_DIVISION, "Division by zero, or decimal overflow"));
+            Kernel::partial(ty, failure, move |a: T, b: T| a.checked_mul(unit)?.checked_div(b))
+        }
+    });
+    Ok(kernel.takes(scales.map(|scale| DataType::Decimal { precision, scale })))
+}
+
+fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
+    let is_whole = |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_));
+    call.count(2..=2)?;
+    if !call.types().all(|ty| is_whole(ty) || ty.is_float()) {
+        return Err(call.illegal());
+    }
+    let is_signed = |ty: &DataType| ty.is_signed() || ty.is_float();
+    let (left, right) = (call.ty(0), call.ty(1));
+    let (signed, width) = (call.types().any(is_signed), |ty: &DataType| ty.width().unwrap_or(8));
+    let has_float = call.types().any(DataType::is_float);
+    let result = match kind {
+        Division::Quotient => DataType::integer(signed, width(left)),
+        _ if has_float => DataType::Float64,
+        Division::Remainder if is_signed(left) => DataType::integer(true, 2 * width(right)),
+        _ => DataType::integer(false, width(right)),
+    };
+    let by_zero = error!(ILLEGAL_DIVISION, "Division by zero");
+    let common = match (signed, widest(call)) {
+        _ if has_float => DataType::Float64,
+        (false, width) => DataType::integer(false, width.max(4)),
+        (true, _) if call.types().any(|ty| *ty == DataType::UInt64) => {
+            DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: 0 }
+        }
+        (true, _) => DataType::Int64,
+    };
+    let mut kernel = match (has_float, kind) {
+        (true, Division::Quotient) => Kernel::partial(common.clone(), by_zero, move |a: f64, b: f64| {
+            Some(a / b).filter(|quotient| quotient.is_finite()).or(or_zero.then_some(0.0))
+        }),
+        (true, Division::Remainder) => {
+            Kernel::binary(common.clone(), move |a: f64, b: f64| if or_zero && b == 0.0 { 0.0 } else { a % b })
+        }
+        (true, Division::PositiveRemainder) => Kernel::binary(common.clone(), f64::rem_euclid),
+        (false, _) => dispatch!(common.to_arrow(), [UInt32 u32, UInt64 u64, Int64 i64, Decimal128 i128], T => {
+            Kernel::partial(common.clone(), by_zero, move |a: T, b: T| match kind {
+                _ if b == 0 => or_zero.then_some(0),
+                Division::Quotient => Some(a.wrapping_div(b)),
+                Division::Remainder => Some(a.wrapping_rem(b)),
+                Division::PositiveRemainder => Some(a.wrapping_rem_euclid(b)),
+            })
+        }),
+    };
+    let divisor = call.arguments[1].constant.as_ref().and_then(|divisor| divisor.as_i128()).filter(|_| !has_float);
+    kernel.traits.can_fail &= !or_zero && divisor.is_none_or(|divisor| divisor == 0);
+    let rising = kind == Division::Quotient && is_signed(left) == signed && divisor.is_some_and(|divisor| divisor > 0);
+    Ok(kernel.takes([common.clone(), common]).cast_to(&result, call.zone)?.rising(rising))
+}

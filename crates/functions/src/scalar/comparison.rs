@@ -1,0 +1,163 @@
+//! Comparisons. NaN compares false, and numbers of different types compare by their true size.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Scalar, make_comparator};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::SortOptions;
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::DataType as Arrow;
+use pando_types::{DataType, Result};
+
+use crate::columns::{Datum, INLINE_BYTES, Number, bits_array, test};
+use crate::kernel::{Call, Kernel, MANY};
+use crate::registry::Registry;
+use crate::{comparison_type, exact_constant, supertype, with_number};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+pub(super) fn register(all: &mut Registry) {
+    all.add("equals", |call| comparison(call, Comparison::Equal));
+    all.add("notEquals", |call| comparison(call, Comparison::NotEqual));
+    all.add("less", |call| comparison(call, Comparison::Less));
+    all.add("lessOrEquals", |call| comparison(call, Comparison::LessOrEqual));
+    all.add("greater", |call| comparison(call, Comparison::Greater));
+    all.add("greaterOrEquals", |call| comparison(call, Comparison::GreaterOrEqual));
+    all.add_seeing_nulls("least", |call| extreme(call, Comparison::Less));
+    all.add_seeing_nulls("greatest", |call| extreme(call, Comparison::Greater));
+}
+
+impl Comparison {
+    /// The same test with its operands swapped.
+    fn mirrored(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::Greater => Self::Less,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+            symmetric => symmetric,
+        }
+    }
+
+    #[inline]
+    fn holds(self, order: Option<Ordering>) -> bool {
+        match self {
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => order.is_none_or(Ordering::is_ne),
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::LessOrEqual => order.is_some_and(Ordering::is_le),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+            Self::GreaterOrEqual => order.is_some_and(Ordering::is_ge),
+        }
+    }
+}
+
+fn comparison(call: &Call, comparison: Comparison) -> Result<Kernel> {
+    call.count(2..=2)?;
+    let common = operand_type(call)?;
+    let run = move |args: &[Datum], rows| Ok(bits_array(compare(&args[0], comparison, &args[1], rows)?));
+    Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
+}
+
+/// A constant takes the other side's type where that loses nothing, so that a column is compared as it is stored.
+fn operand_type(call: &Call) -> Result<DataType> {
+    for (constant, other) in [(&call.arguments[1], &call.arguments[0]), (&call.arguments[0], &call.arguments[1])] {
+        let Some(value) = constant.constant.as_ref().filter(|_| constant.ty.is_string() || other.constant.is_none())
+        else {
+            continue;
+        };
+        match exact_constant(value, &constant.ty, &other.ty, call.zone) {
+            Ok(Some(_)) => return Ok(other.ty.clone()),
+            Ok(None) if constant.ty.is_string() && other.ty.is_date() => {
+                return Ok(DataType::DateTime64 { scale: 0, zone: None });
+            }
+            Err(error) if constant.ty.is_string() => return Err(error),
+            _ => {}
+        }
+    }
+    comparison_type(call.ty(0), call.ty(1)).map_err(|_| call.illegal())
+}
+
+fn compare(left: &Datum, comparison: Comparison, right: &Datum, rows: usize) -> Result<BooleanBuffer> {
+    if left.constant && !right.constant {
+        return compare(right, comparison.mirrored(), left, rows);
+    }
+    match left.array.data_type() {
+        Arrow::BinaryView => compare_strings(left, comparison, right),
+        Arrow::List(_) | Arrow::Struct(_) => {
+            let order = make_comparator(&left.array, &right.array, SortOptions::default().nulls_last())?;
+            Ok(BooleanBuffer::collect_bool(rows, |row| {
+                comparison.holds(Some(order(left.position(row), right.position(row))))
+            }))
+        }
+        number => {
+            Ok(with_number!(number, T => compare_numbers(T::slice(&left.array), comparison, T::slice(&right.array))))
+        }
+    }
+}
+
+fn compare_numbers<T: Number>(lefts: &[T], comparison: Comparison, rights: &[T]) -> BooleanBuffer {
+    let &[right] = rights else {
+        return BooleanBuffer::collect_bool(lefts.len(), |row| comparison.holds(lefts[row].partial_cmp(&rights[row])));
+    };
+    match comparison {
+        Comparison::Equal => test(lefts, |left| left == right),
+        Comparison::NotEqual => !&compare_numbers(lefts, Comparison::Equal, rights),
+        Comparison::Less => test(lefts, |left| left < right),
+        Comparison::LessOrEqual => test(lefts, |left| left <= right),
+        Comparison::Greater => test(lefts, |left| left > right),
+        Comparison::GreaterOrEqual => test(lefts, |left| left >= right),
+    }
+}
+
+fn compare_strings(left: &Datum, comparison: Comparison, right: &Datum) -> Result<BooleanBuffer> {
+    // A short string is its view, so testing for one reads no buffer.
+    if let (Comparison::Equal | Comparison::NotEqual, &[view]) =
+        (comparison, right.array.as_binary_view().views().as_ref())
+        && view as u32 as usize <= INLINE_BYTES
+    {
+        return Ok(test(left.array.as_binary_view().views(), |other| {
+            (other == view) == (comparison == Comparison::Equal)
+        }));
+    }
+    let kernel = match comparison {
+        Comparison::Equal => cmp::eq,
+        Comparison::NotEqual => cmp::neq,
+        Comparison::Less => cmp::lt,
+        Comparison::LessOrEqual => cmp::lt_eq,
+        Comparison::Greater => cmp::gt,
+        Comparison::GreaterOrEqual => cmp::gt_eq,
+    };
+    let bits = if right.constant {
+        kernel(&left.array, &Scalar::new(&right.array))
+    } else {
+        kernel(&left.array, &right.array)
+    };
+    Ok(bits?.into_parts().0)
+}
+
+/// `least` and `greatest`, which pass over NULLs.
+fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
+    let count = call.count(1..=MANY)?;
+    let ty = supertype(call.types().map(DataType::plain))?;
+    let run = move |args: &[Datum], rows| {
+        args[1..].iter().try_fold(args[0].clone().into_array(rows)?, |best, next| {
+            let plain = |array| Datum::from(pando_types::with_nulls(array, None));
+            let next = next.clone().into_array(rows)?;
+            let mut wins = compare(&plain(&next), better, &plain(&best), rows)?;
+            wins = best.nulls().map_or(wins.clone(), |nulls| &wins | &!nulls.inner());
+            wins = next.nulls().map_or(wins.clone(), |nulls| &wins & nulls.inner());
+            Ok(Arc::clone(&arrow::compute::kernels::zip::zip(&wins.into(), &next, &best)?))
+        })
+    };
+    Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]))
+}

@@ -1,0 +1,104 @@
+//! Rounding, and functions of real numbers.
+
+use std::f64::consts;
+
+use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result};
+
+use crate::kernel::{Call, Kernel};
+use crate::registry::Registry;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    /// Ties go to the even neighbour for floats, and away from zero for integers and decimals.
+    Nearest,
+    NearestEven,
+    Down,
+    Up,
+    TowardZero,
+}
+
+pub(super) fn register(all: &mut Registry) {
+    all.add("round", |call| round(call, Rounding::Nearest));
+    all.add("roundBankers", |call| round(call, Rounding::NearestEven));
+    all.add("floor", |call| round(call, Rounding::Down));
+    all.add("ceil ceiling", |call| round(call, Rounding::Up));
+    all.add("trunc truncate", |call| round(call, Rounding::TowardZero));
+    all.add("sqrt", real(f64::sqrt));
+    all.add("cbrt", real(f64::cbrt));
+    all.add("exp", real(f64::exp));
+    all.add("exp2", real(f64::exp2));
+    all.add("exp10", real(|x| 10f64.powf(x)));
+    all.add("log ln", real(f64::ln));
+    all.add("log2", real(f64::log2));
+    all.add("log10", real(f64::log10));
+    all.add("sin", real(f64::sin));
+    all.add("cos", real(f64::cos));
+    all.add("tan", real(f64::tan));
+    all.add("asin", real(f64::asin));
+    all.add("acos", real(f64::acos));
+    all.add("atan", real(f64::atan));
+    all.add("radians", real(f64::to_radians));
+    all.add("degrees", real(f64::to_degrees));
+    all.add("pow power", real_pair(f64::powf));
+    all.add("atan2", real_pair(f64::atan2));
+    all.add("pi", |call| call.count(0..=0).and_then(|_| Kernel::constant(DataType::Float64, consts::PI)));
+    all.add("e", |call| call.count(0..=0).and_then(|_| Kernel::constant(DataType::Float64, consts::E)));
+    all.add("isNaN", class(f64::is_nan));
+    all.add("isFinite", class(f64::is_finite));
+    all.add("isInfinite", class(f64::is_infinite));
+}
+
+fn real(f: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| {
+        call.expect(&[DataType::is_number]).map(|()| Kernel::unary(DataType::Float64, f).takes([DataType::Float64]))
+    }
+}
+
+fn real_pair(f: fn(f64, f64) -> f64) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| {
+        call.expect(&[DataType::is_number, DataType::is_number])?;
+        Ok(Kernel::binary(DataType::Float64, f).takes([DataType::Float64, DataType::Float64]))
+    }
+}
+
+fn class(test: fn(f64) -> bool) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| {
+        call.expect(&[DataType::is_number])?;
+        Ok(Kernel::unary(DataType::UInt8, move |x| u8::from(test(x))).takes([DataType::Float64]))
+    }
+}
+
+fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
+    let given = call.expect_some(&[DataType::is_number, DataType::is_integer], 1)?;
+    let (ty, digits) = (call.ty(0), if given == 2 { call.integer(1)?.clamp(-300, 300) as i32 } else { 0 });
+    if ty.is_float() {
+        let unit = 10f64.powi(digits.abs());
+        let whole = move |x: f64| match rounding {
+            Rounding::Nearest | Rounding::NearestEven => x.round_ties_even(),
+            Rounding::Down => x.floor(),
+            Rounding::Up => x.ceil(),
+            Rounding::TowardZero => x.trunc(),
+        };
+        let round = move |x: f64| if digits >= 0 { whole(x * unit) / unit } else { whole(x / unit) * unit };
+        return Kernel::unary(DataType::Float64, round).takes([DataType::Float64]).cast_to(ty, call.zone);
+    }
+    let Ok(dropped @ 1..) = u32::try_from(i32::from(ty.scale()) - digits) else {
+        return Ok(Kernel::identity(ty.clone()));
+    };
+    let unit = 10i128.pow(dropped.min(MAX_DECIMAL_PRECISION.into()));
+    let round = move |x: i128| {
+        let (below, above_by) = (x.div_euclid(unit), x.rem_euclid(unit));
+        let up = match rounding {
+            _ if above_by == 0 => false,
+            Rounding::Nearest if above_by == unit - above_by => x > 0,
+            Rounding::NearestEven if above_by == unit - above_by => below % 2 != 0,
+            Rounding::Nearest | Rounding::NearestEven => above_by > unit - above_by,
+            Rounding::Down => false,
+            Rounding::Up => true,
+            Rounding::TowardZero => x < 0,
+        };
+        (below + i128::from(up)).saturating_mul(unit)
+    };
+    let wide = DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: ty.scale() };
+    Kernel::unary(wide.clone(), round).takes([wide]).cast_to(ty, call.zone)
+}

@@ -1,0 +1,227 @@
+//! Measuring, cutting and building strings. They are bytes, except in the functions named `…UTF8`.
+
+use arrow::array::AsArray;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use pando_types::{DataType, Result, error, fail};
+
+use super::arrays;
+use crate::columns::{self, Datum, Number, bits_array, build_strings, cut_strings};
+use crate::kernel::{Call, Kernel, MANY};
+use crate::registry::Registry;
+
+/// The longest string that `repeat` and the padding functions make, in bytes, as in ClickHouse.
+const MAX_REPEATED_BYTES: usize = 1 << 30;
+
+pub(super) fn register(all: &mut Registry) {
+    all.add("length octet_length", |call| {
+        by_length(call, DataType::UInt64, |lengths| u64::array(columns::map(lengths, u64::from)))
+    });
+    all.add("empty", |call| by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n == 0))));
+    all.add("notEmpty", |call| {
+        by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n != 0)))
+    });
+    all.add(
+        "lengthUTF8 char_length character_length",
+        of_one(|| Kernel::of_string(DataType::UInt64, |text| starts(text).count() as u64)),
+    );
+    all.add("isValidUTF8", of_one(|| Kernel::string_test(|text| str::from_utf8(text).is_ok())));
+    all.add("lower lcase", rewriting(|text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))));
+    all.add("upper ucase", rewriting(|text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))));
+    all.add("lowerUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_lowercase().bytes())));
+    all.add("upperUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_uppercase().bytes())));
+    all.add("base64Encode to_base64", rewriting(|text, out| out.extend(BASE64.encode(text).bytes())));
+    all.add(
+        "base64Decode from_base64",
+        of_one(|| {
+            Kernel::rewrite(|text, out| {
+                BASE64.decode_vec(text, out).map_err(|cause| error!(INCORRECT_DATA, "Bad base64: {cause}"))
+            })
+            .can_fail()
+        }),
+    );
+    all.add("reverse", |call| match call.types().next() {
+        Some(DataType::Array(_)) => arrays::reverse(call),
+        _ => rewriting(|text, out| out.extend(text.iter().rev()))(call),
+    });
+    all.add("trimLeft ltrim", |call| trim(call, true, false));
+    all.add("trimRight rtrim", |call| trim(call, false, true));
+    all.add("trimBoth trim", |call| trim(call, true, true));
+    all.add("substring substr mid", |call| piece(call, 1, false, substring));
+    all.add("substringUTF8", |call| piece(call, 1, true, substring));
+    all.add("left", |call| piece(call, 0, false, |length, count, _| substring(length, 1, count)));
+    all.add("leftUTF8", |call| piece(call, 0, true, |length, count, _| substring(length, 1, count)));
+    all.add("right", |call| piece(call, 0, false, right));
+    all.add("rightUTF8", |call| piece(call, 0, true, right));
+    all.add("leftPad lpad", |call| pad(call, true));
+    all.add("rightPad rpad", |call| pad(call, false));
+    all.add("concat", |call| match call.types().next() {
+        Some(DataType::Array(_)) => arrays::concat(call),
+        _ => join(call, false),
+    });
+    all.add("concatWithSeparator concat_ws", |call| join(call, true));
+    all.add("repeat", |call| {
+        call.expect(&[DataType::is_string, DataType::is_integer])?;
+        let run = |args: &[Datum], rows| {
+            let (text, times) = (args[0].strings(), args[1].numbers::<i64>());
+            build_strings(rows, |row, out| {
+                cycle(text(row), text(row).len().saturating_mul(times(row).max(0) as usize), out)
+            })
+        };
+        Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64]).can_fail())
+    });
+    all.add("char", |call| {
+        let count = call.count(1..=MANY)?;
+        let run = |args: &[Datum], rows| {
+            let bytes: Vec<_> = args.iter().map(Datum::numbers::<u8>).collect();
+            build_strings(rows, |row, out| {
+                out.extend(bytes.iter().map(|byte| byte(row)));
+                Ok(())
+            })
+        };
+        Ok(Kernel::new(DataType::String, run).takes(vec![DataType::UInt8; count]))
+    });
+    all.add("hex", hex);
+    all.add(
+        "unhex",
+        rewriting(|digits, out| {
+            let nibble = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0xf) as u8;
+            out.extend(
+                digits.rchunks(2).rev().map(|pair| pair.iter().fold(0, |byte, digit| byte << 4 | nibble(digit))),
+            );
+        }),
+    );
+}
+
+pub(super) fn of_one(kernel: impl Fn() -> Kernel) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| call.expect(&[DataType::is_string]).map(|()| kernel())
+}
+
+pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
+    of_one(move || {
+        Kernel::rewrite(move |text, out| {
+            write(text, out);
+            Ok(())
+        })
+    })
+}
+
+fn by_length(call: &Call, result: DataType, finish: fn(&[u32]) -> arrow::array::ArrayRef) -> Result<Kernel> {
+    call.expect(&[|ty| ty.is_string() || ty.element().is_some()])?;
+    Ok(Kernel::new(result, move |args, _| {
+        Ok(finish(&match args[0].array.as_binary_view_opt() {
+            Some(strings) => columns::map(strings.views(), |view| view as u32),
+            None => args[0].array.as_list::<i32>().offsets().lengths().map(|length| length as u32).collect(),
+        }))
+    }))
+}
+
+/// Where each UTF-8 character begins.
+pub(super) fn starts(text: &[u8]) -> impl Iterator<Item = usize> {
+    (0..text.len()).filter(|&at| text[at] & 0xC0 != 0x80)
+}
+
+fn trim(call: &Call, left: bool, right: bool) -> Result<Kernel> {
+    let given = call.expect_some(&[DataType::is_string, DataType::is_string], 1)?;
+    let unwanted = if given == 2 { call.text(1)? } else { " " }.as_bytes().to_vec();
+    Ok(Kernel::cut(move |text| {
+        let text = &text[text.iter().take_while(|byte| left && unwanted.contains(byte)).count()..];
+        &text[..text.len() - text.iter().rev().take_while(|byte| right && unwanted.contains(byte)).count()]
+    }))
+}
+
+/// The range that starts at `offset`, counted from 1 or from the end, and takes `count`, or leaves `-count` at the end.
+pub(super) fn substring(length: usize, offset: i64, count: i64) -> std::ops::Range<usize> {
+    let length = length as i64;
+    let start = match offset {
+        0 => return 0..0,
+        1.. => offset - 1,
+        _ => length.saturating_add(offset),
+    };
+    let end = if count < 0 { length.saturating_add(count) } else { start.saturating_add(count) };
+    let start = start.clamp(0, length);
+    start as usize..end.clamp(start, length) as usize
+}
+
+fn right(length: usize, count: i64, _: i64) -> std::ops::Range<usize> {
+    let kept = if count < 0 { (length as i64).saturating_add(count).max(0) } else { count };
+    length.saturating_sub(kept as usize)..length
+}
+
+/// Cuts the range that `range` picks from a string's length and one or two numbers.
+fn piece(
+    call: &Call,
+    optional: usize,
+    utf8: bool,
+    range: fn(usize, i64, i64) -> std::ops::Range<usize>,
+) -> Result<Kernel> {
+    let tests: [fn(&DataType) -> bool; 3] = [DataType::is_string, DataType::is_integer, DataType::is_integer];
+    call.expect_some(&tests[..2 + optional], optional)?;
+    let run = move |args: &[Datum], rows| {
+        let (first, second) = (args[1].numbers::<i64>(), args.get(2).map(Datum::numbers::<i64>));
+        let range = |row, length| range(length, first(row), second.as_ref().map_or(i64::MAX, |second| second(row)));
+        Ok(cut_strings(args[0].clone().into_array(rows)?.as_binary_view(), |row, text| {
+            if !utf8 {
+                return &text[range(row, text.len())];
+            }
+            let (characters, byte) = (range(row, starts(text).count()), |n| starts(text).nth(n).unwrap_or(text.len()));
+            &text[byte(characters.start)..byte(characters.end)]
+        }))
+    };
+    Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64, DataType::Int64]))
+}
+
+fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
+    if length > MAX_REPEATED_BYTES {
+        fail!(TOO_LARGE_STRING_SIZE, "A string of {length} bytes is too large: the limit is {MAX_REPEATED_BYTES}");
+    }
+    out.extend(pattern.iter().cycle().take(length));
+    Ok(())
+}
+
+fn pad(call: &Call, left: bool) -> Result<Kernel> {
+    let given = call.expect_some(&[DataType::is_string, DataType::is_integer, DataType::is_string], 1)?;
+    let filler = if given == 3 { call.text(2)? } else { " " }.as_bytes().to_vec();
+    let run = move |args: &[Datum], rows| {
+        let (text, length) = (args[0].strings(), args[1].numbers::<i64>());
+        build_strings(rows, |row, out| {
+            let length = length(row).max(0) as usize;
+            let kept = &text(row)[..length.min(text(row).len())];
+            out.extend(kept.iter().filter(|_| !left));
+            cycle(&filler, length - kept.len(), out)?;
+            out.extend(kept.iter().filter(|_| left));
+            Ok(())
+        })
+    };
+    Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64]).can_fail())
+}
+
+fn join(call: &Call, separated: bool) -> Result<Kernel> {
+    call.count(1..=MANY)?;
+    let run = move |args: &[Datum], rows| {
+        let pieces: Vec<_> = args.iter().map(Datum::strings).collect();
+        build_strings(rows, |row, out| {
+            for (index, piece) in pieces.iter().enumerate().skip(separated.into()) {
+                if separated && index > 1 {
+                    out.extend_from_slice(pieces[0](row));
+                }
+                out.extend_from_slice(piece(row));
+            }
+            Ok(())
+        })
+    };
+    Ok(Kernel::new(DataType::String, run)
+        .takes(call.types().map(|ty| if ty.is_string() { ty.clone() } else { DataType::String })))
+}
+
+fn hex(call: &Call) -> Result<Kernel> {
+    call.expect(&[|ty| ty.is_string() || ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_))])?;
+    let Some(width) = call.ty(0).width() else {
+        return rewriting(|bytes, out| out.extend(hex::encode_upper(bytes).bytes()))(call);
+    };
+    let digits = |row: Vec<pando_types::Value>| {
+        let number = row[0].as_u64().unwrap_or_default();
+        Ok(hex::encode_upper(&number.to_be_bytes()[(number.leading_zeros() as usize / 8).min(7)..]).into())
+    };
+    Ok(Kernel::by_row(DataType::String, digits).takes([DataType::integer(false, width)]))
+}

@@ -34,7 +34,7 @@ impl std::fmt::Display for Position {
 }
 
 /// `[database.]table`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct TableName {
     pub database: Option<String>,
     pub table: String,

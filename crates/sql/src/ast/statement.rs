@@ -222,6 +222,14 @@ impl Statement {
         }
     }
 
+    /// Where the rows of an `INSERT` begin in the parsed text, if they follow it.
+    pub fn data_offset(&self) -> Option<usize> {
+        match self.kind {
+            StatementKind::Insert(Insert { source: InsertSource::Data { offset }, .. }) => Some(offset),
+            _ => None,
+        }
+    }
+
     /// Every setting that holds for the whole statement, later ones overriding earlier ones.
     pub fn all_settings(&self) -> impl Iterator<Item = &Setting> {
         self.settings.iter().chain(self.query().into_iter().flat_map(|query| &query.last_select().settings))

@@ -1,0 +1,121 @@
+//! Writes Native blocks.
+
+use std::hash::Hash;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use foldhash::HashMap;
+use pando_types::{DataType, Field, Result, Value, default_array, with_nulls};
+
+use super::{REVISION_WITH_LOW_CARDINALITY, REVISION_WITH_SERIALIZATION_KIND, REVISION_WITH_TIME_ZONES};
+use super::{WriteExt, dictionaries_in, fixed_length, flip_if_uuid};
+
+/// Not a bucket of a two-level aggregation, and no overflow rows.
+const BLOCK_INFO: [u8; 8] = [1, 0, 2, 0xff, 0xff, 0xff, 0xff, 0];
+/// The block has its own dictionary, which replaces the previous one.
+const DICTIONARY_FLAGS: u64 = 0x600;
+
+/// With no `columns`, a block of no rows: a header.
+pub fn block(fields: &[Field], columns: &[ArrayRef], revision: u64, out: &mut Vec<u8>) -> Result<()> {
+    if revision > 0 {
+        out.extend(BLOCK_INFO);
+    }
+    let rows = columns.first().map_or(0, Array::len);
+    out.varint(fields.len() as u64);
+    out.varint(rows as u64);
+    for (index, field) in fields.iter().enumerate() {
+        let ty = match &field.ty {
+            DataType::DateTime(Some(_)) if revision < REVISION_WITH_TIME_ZONES => &DataType::DateTime(None),
+            DataType::LowCardinality(inner) if (1..REVISION_WITH_LOW_CARDINALITY).contains(&revision) => inner,
+            ty => ty,
+        };
+        out.string(&field.name);
+        out.string(ty.to_string());
+        out.extend((revision >= REVISION_WITH_SERIALIZATION_KIND).then_some(0));
+        if rows > 0 {
+            (0..dictionaries_in(ty)).for_each(|_| out.extend(1u64.to_le_bytes()));
+            column(ty, &columns[index], out)?;
+        }
+    }
+    Ok(())
+}
+
+fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
+    match ty {
+        _ if values.is_empty() => {}
+        DataType::SimpleAggregateFunction { inner, .. } => column(inner, values, out)?,
+        DataType::LowCardinality(inner) => low_cardinality(inner, values, out)?,
+        DataType::Nullable(inner) => {
+            out.extend((0..values.len()).map(|row| u8::from(values.is_null(row))));
+            column(inner, &nulls_as_defaults(inner, values)?, out)?;
+        }
+        DataType::Tuple(elements) if elements.is_empty() => out.resize(out.len() + values.len(), b'0'),
+        DataType::Tuple(elements) => {
+            elements
+                .iter()
+                .zip(values.as_struct().columns())
+                .try_for_each(|(element, values)| column(&element.ty, values, out))?;
+        }
+        _ if let Some(element) = ty.element() => {
+            let list = values.as_list::<i32>();
+            let (start, end) = (list.offsets()[0], list.offsets()[list.len()]);
+            out.extend(list.offsets()[1..].iter().flat_map(|&offset| ((offset - start) as u64).to_le_bytes()));
+            column(&element, &list.values().slice(start as usize, (end - start) as usize), out)?;
+        }
+        _ if let Some(width) = ty.width() => {
+            let data = values.to_data();
+            out.extend_from_slice(&data.buffers()[0][data.offset() * width..][..data.len() * width]);
+        }
+        _ if let Some(length) = fixed_length(ty) => {
+            let start = out.len();
+            for (bytes, rows) in values.as_binary_view().bytes_iter().zip(1..) {
+                out.extend_from_slice(bytes);
+                out.resize(start + rows * length, 0);
+            }
+            flip_if_uuid(ty, &mut out[start..]);
+        }
+        _ => values.as_binary_view().bytes_iter().for_each(|bytes| out.string(bytes)),
+    }
+    Ok(())
+}
+
+/// Clients decode what lies under a NULL, so it must be a valid value, and must not be one that the query hid.
+fn nulls_as_defaults(ty: &DataType, values: &ArrayRef) -> Result<ArrayRef> {
+    if values.null_count() == 0 {
+        return Ok(values.clone());
+    }
+    let default = arrow::array::Scalar::new(default_array(ty, 1)?);
+    Ok(arrow::compute::kernels::zip::zip(&arrow::compute::is_null(values)?, &default, &with_nulls(values, None))?)
+}
+
+fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
+    let (firsts, indexes) = match values.as_binary_view_opt() {
+        Some(strings) => number_distinct(strings.iter()),
+        None => number_distinct((0..values.len()).map(|row| match Value::from_array(values, row) {
+            Value::Null => None,
+            // Values count the two zeros as equal, and a dictionary must not.
+            Value::Float(number) => Some(Value::UInt(number.to_bits())),
+            other => Some(other),
+        })),
+    };
+    let width = [1, 2, 4].into_iter().find(|width| (firsts.len() as u64) < 1 << (8 * width)).unwrap_or(4usize);
+    out.extend((DICTIONARY_FLAGS | u64::from(width.ilog2())).to_le_bytes());
+    out.extend((firsts.len() as u64 + 1).to_le_bytes());
+    column(inner.base(), &default_array(inner.base(), 1)?, out)?;
+    column(inner.base(), &arrow::compute::take(values, &UInt32Array::from(firsts), None)?, out)?;
+    out.extend((indexes.len() as u64).to_le_bytes());
+    out.extend(indexes.iter().flat_map(|index| index.to_le_bytes().into_iter().take(width)));
+    Ok(())
+}
+
+/// The first row of each distinct value, and each row's index among them. Index 0 is kept for NULL.
+fn number_distinct<T: Hash + Eq>(values: impl Iterator<Item = Option<T>>) -> (Vec<u32>, Vec<u32>) {
+    let (mut known, mut firsts) = (HashMap::default(), Vec::new());
+    let mut index = |value, row| {
+        *known.entry(value).or_insert_with(|| {
+            firsts.push(row);
+            firsts.len() as u32
+        })
+    };
+    let indexes = values.zip(0..).map(|(value, row)| value.map_or(0, |value| index(value, row))).collect();
+    (firsts, indexes)
+}

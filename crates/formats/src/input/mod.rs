@@ -1,0 +1,92 @@
+//! Reads rows in any input format, a block at a time.
+
+mod binary;
+mod builder;
+mod delimited;
+mod header;
+mod json;
+mod json_value;
+mod values;
+mod window;
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
+use futures::stream::BoxStream;
+use pando_types::{DataType, Field, Result, Value, fail};
+
+use crate::format::Family;
+use crate::{ByteStream, Format, Options, read_on_thread};
+
+/// Computes an SQL expression that stands in `Values`, cast to a type.
+pub type Evaluate = Arc<dyn Fn(&str, &DataType) -> Result<Value> + Send + Sync>;
+
+#[derive(Clone, Debug, Default)]
+pub struct InputBlock {
+    pub rows: usize,
+    /// Only those that the input has.
+    pub columns: Vec<InputColumn>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InputColumn {
+    /// The table's name for it. Where the format carries types, the type is the sender's, and may need a cast.
+    pub field: Field,
+    pub values: ArrayRef,
+    /// The rows that gave no value. They hold the type's default, and call for the column's.
+    pub omitted: Option<BooleanBuffer>,
+}
+
+trait ReadBlock {
+    /// `None` at the end. A block is never empty.
+    fn next_block(&mut self) -> Result<Option<InputBlock>>;
+}
+
+/// An iterator of blocks, which ends at the first error.
+pub struct Decoder<'a>(Option<Box<dyn ReadBlock + 'a>>);
+
+impl<'a> Decoder<'a> {
+    /// `fields` are the columns that the input may fill, in the order that it has if it names none.
+    pub fn new(
+        format: Format,
+        fields: &[Field],
+        options: &Options,
+        input: impl BufRead + 'a,
+        evaluate: Option<Evaluate>,
+    ) -> Result<Self> {
+        let input = Box::new(input);
+        Ok(Self(Some(match format.family {
+            Family::Csv | Family::Tsv { .. } => Box::new(delimited::Reader::new(format, fields, options, input)?),
+            Family::Values => Box::new(values::Reader::new(fields, options, input, evaluate)?),
+            Family::Json { .. } => Box::new(json::Reader::new(format, fields, options, input)?),
+            Family::Native => Box::new(binary::NativeReader::new(fields, options, input)),
+            Family::RowBinary { .. } => Box::new(binary::RowReader::new(format, fields, options, input)?),
+            _ => fail!(UNKNOWN_FORMAT, "Format {format} is only for output"),
+        })))
+    }
+}
+
+impl Iterator for Decoder<'_> {
+    type Item = Result<InputBlock>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.0.as_mut()?.next_block().transpose();
+        self.0.take_if(|_| !matches!(next, Some(Ok(_))));
+        next
+    }
+}
+
+/// Runs a [`Decoder`] over `body` on a blocking thread.
+pub fn decode(
+    format: Format,
+    fields: Vec<Field>,
+    options: Options,
+    body: ByteStream,
+    evaluate: Option<Evaluate>,
+) -> BoxStream<'static, Result<InputBlock>> {
+    read_on_thread(body, move |body, emit| {
+        Decoder::new(format, &fields, &options, body, evaluate)?.try_for_each(|block| emit(block?))
+    })
+}

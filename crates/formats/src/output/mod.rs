@@ -1,0 +1,122 @@
+//! Writes batches in any output format.
+
+mod json;
+mod lines;
+mod pretty;
+
+use std::time::Duration;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use pando_types::{Field, Result, Value, fail};
+
+pub(crate) use self::lines::csv_leaves;
+use crate::binary::{WriteExt, native_write, row};
+use crate::format::{Family, Header};
+use crate::{Format, Options};
+
+/// What the JSON formats report after the rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub elapsed: Duration,
+    pub rows_read: u64,
+    pub bytes_read: u64,
+}
+
+trait WriteRows: Send {
+    fn start(&mut self, _out: &mut Vec<u8>) {}
+
+    fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()>;
+
+    /// Formats that have no place for `totals` leave them out.
+    fn finish(&mut self, _totals: Option<&[ArrayRef]>, _statistics: &Statistics, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Encoder {
+    writer: Box<dyn WriteRows>,
+    started: bool,
+}
+
+impl Encoder {
+    pub fn new(format: Format, fields: &[Field], options: &Options) -> Result<Self> {
+        let fields = fields.to_vec();
+        let writer: Box<dyn WriteRows> = match format.family {
+            _ if !format.is_output() => fail!(UNKNOWN_FORMAT, "Format {format} is only for input"),
+            Family::Json { document, compact } => {
+                Box::new(json::Writer::new(fields, document, compact, format.header, options))
+            }
+            Family::Pretty(grid) => Box::new(pretty::Writer::new(fields, Some(grid), options)),
+            Family::Vertical => Box::new(pretty::Writer::new(fields, None, options)),
+            Family::Native => Box::new(Native { fields, revision: options.revision }),
+            Family::RowBinary { .. } => Box::new(RowBinary { fields, header: format.header }),
+            Family::Null => Box::new(Null),
+            Family::Csv | Family::Tsv { .. } | Family::Tskv | Family::Values | Family::Markdown => {
+                Box::new(lines::Writer::new(format, fields, options))
+            }
+        };
+        Ok(Self { writer, started: false })
+    }
+
+    fn start(&mut self, out: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.started, true) {
+            self.writer.start(out);
+        }
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        self.start(out);
+        if batch.num_rows() == 0 { Ok(()) } else { self.writer.write(batch.columns(), batch.num_rows(), out) }
+    }
+
+    pub fn finish(mut self, totals: Option<&RecordBatch>, statistics: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+        self.start(out);
+        self.writer.finish(totals.filter(|totals| totals.num_rows() > 0).map(RecordBatch::columns), statistics, out)
+    }
+}
+
+struct Null;
+
+impl WriteRows for Null {
+    fn write(&mut self, _: &[ArrayRef], _: usize, _: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct Native {
+    fields: Vec<Field>,
+    revision: u64,
+}
+
+impl WriteRows for Native {
+    fn write(&mut self, columns: &[ArrayRef], _: usize, out: &mut Vec<u8>) -> Result<()> {
+        native_write::block(&self.fields, columns, self.revision, out)
+    }
+}
+
+struct RowBinary {
+    fields: Vec<Field>,
+    header: Header,
+}
+
+impl WriteRows for RowBinary {
+    fn start(&mut self, out: &mut Vec<u8>) {
+        if self.header >= Header::Names {
+            out.varint(self.fields.len() as u64);
+            self.fields.iter().for_each(|field| out.string(&field.name));
+        }
+        if self.header == Header::NamesAndTypes {
+            self.fields.iter().for_each(|field| out.string(field.ty.to_string()));
+        }
+    }
+
+    fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()> {
+        for at in 0..rows {
+            self.fields
+                .iter()
+                .zip(columns)
+                .for_each(|(field, column)| row::write(&field.ty, &Value::from_array(column as &dyn Array, at), out));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The formats for people: the Pretty family and Vertical. They show a bounded number of rows, all in one table.
+
+use std::io::Write;
+
+use arrow::array::{Array, ArrayRef};
+use itertools::Itertools;
+use pando_types::{DataType, Field, Result, TimeZone, text};
+
+use super::{Statistics, WriteRows};
+use crate::Options;
+use crate::format::Grid;
+use crate::options::{PRETTY_MAX_ROWS, PRETTY_ROW_NUMBERS};
+
+pub struct Writer {
+    fields: Vec<Field>,
+    /// `None` for Vertical.
+    grid: Option<Grid>,
+    zone: TimeZone,
+    max_rows: usize,
+    numbered: bool,
+    shown: Vec<Vec<String>>,
+    total_rows: usize,
+}
+
+pub fn aligns_right(ty: &DataType) -> bool {
+    (ty.is_number() || ty.is_date_or_time()) && *ty.base() != DataType::Bool
+}
+
+fn width(text: &str) -> usize {
+    text.lines().map(|line| line.chars().count()).max().unwrap_or(0)
+}
+
+impl Writer {
+    pub fn new(fields: Vec<Field>, grid: Option<Grid>, Options { settings, zone, .. }: &Options) -> Self {
+        let (max_rows, numbered) = (settings.get(PRETTY_MAX_ROWS) as usize, settings.get(PRETTY_ROW_NUMBERS));
+        Self { fields, grid, zone: *zone, max_rows, numbered, shown: Vec::new(), total_rows: 0 }
+    }
+
+    fn cells(&self, columns: &[ArrayRef], row: usize) -> Vec<String> {
+        let cell = |(field, column): (&Field, &ArrayRef)| {
+            let mut bytes = Vec::new();
+            text::write_cell(&field.ty, column, row, self.zone, &mut bytes);
+            if column.is_null(row) { "ᴺᵁᴸᴸ".to_owned() } else { String::from_utf8_lossy(&bytes).into_owned() }
+        };
+        self.fields.iter().zip(columns).map(cell).collect()
+    }
+
+    fn vertical(&self, title: &str, cells: &[String], out: &mut Vec<u8>) -> Result<()> {
+        writeln!(out, "{title}\n{}", "─".repeat(width(title)))?;
+        let widest = self.fields.iter().map(|field| width(&field.name)).max().unwrap_or(0) + 1;
+        for (field, cell) in self.fields.iter().zip(cells) {
+            writeln!(out, "{:widest$} {cell}", format!("{}:", field.name))?;
+        }
+        Ok(())
+    }
+
+    fn table(&self, grid: Grid, rows: &[Vec<String>], out: &mut Vec<u8>) -> Result<()> {
+        let names = self.fields.iter().map(|field| field.name.as_str()).collect_vec();
+        let widest = |column: usize| rows.iter().map(|row| width(&row[column])).fold(width(names[column]), usize::max);
+        let widths = (0..names.len()).map(widest).collect_vec();
+        let margin = if self.numbered { rows.len().to_string().len() + 2 } else { 0 };
+        // `frame` is the left edge, the filler, the joint between columns and the right edge.
+        let mut line = |label: &str, frame: &str, cells: &[&str]| {
+            let Some((left, filler, joint, right)) = frame.chars().collect_tuple() else { return writeln!(out) };
+            let cell = |(column, &wide): (usize, &usize)| {
+                let text = cells.get(column).unwrap_or(&"");
+                let padding = filler.to_string().repeat(wide - width(text));
+                let (before, after) =
+                    if aligns_right(&self.fields[column].ty) { (&padding[..], "") } else { ("", &padding[..]) };
+                format!("{filler}{before}{text}{after}{filler}")
+            };
+            let middle = widths.iter().enumerate().map(cell).join(&joint.to_string());
+            match grid {
+                Grid::Space => writeln!(out, "{label:>margin$}{middle}"),
+                _ => writeln!(out, "{label:>margin$}{left}{middle}{right}"),
+            }
+        };
+        let (head, body): (&[(&str, &[&str])], _) = match grid {
+            Grid::Full => (&[("┏━┳┓", &[]), ("┃ ┃┃", &names), ("┡━╇┩", &[])], "│ ││"),
+            Grid::Compact => (&[("┌─┬┐", &names)], "│ ││"),
+            Grid::Space => (&[("    ", &names), ("", &[])], "    "),
+        };
+        head.iter().try_for_each(|(frame, cells)| line("", frame, cells))?;
+        for (row, number) in rows.iter().zip(1..) {
+            if grid == Grid::Full && number > 1 {
+                line("", "├─┼┤", &[])?;
+            }
+            for at in 0..row.iter().map(|cell| cell.lines().count()).fold(1, usize::max) {
+                let label = if self.numbered && at == 0 { format!("{number}. ") } else { String::new() };
+                line(&label, body, &row.iter().map(|cell| cell.lines().nth(at).unwrap_or_default()).collect_vec())?;
+            }
+        }
+        if grid != Grid::Space {
+            line("", "└─┴┘", &[])?;
+        }
+        Ok(())
+    }
+}
+
+impl WriteRows for Writer {
+    fn write(&mut self, columns: &[ArrayRef], rows: usize, _: &mut Vec<u8>) -> Result<()> {
+        for row in 0..rows.min(self.max_rows - self.shown.len()) {
+            self.shown.push(self.cells(columns, row));
+        }
+        self.total_rows += rows;
+        Ok(())
+    }
+
+    fn finish(&mut self, totals: Option<&[ArrayRef]>, _: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+        match self.grid {
+            _ if self.shown.is_empty() => {}
+            Some(grid) => self.table(grid, &self.shown, out)?,
+            None => {
+                for (cells, number) in self.shown.iter().zip(1..) {
+                    out.extend((number > 1).then_some(b'\n'));
+                    self.vertical(&format!("Row {number}:"), cells, out)?;
+                }
+            }
+        }
+        if self.total_rows > self.shown.len() {
+            writeln!(out, "\nShowed {} out of {} rows.", self.shown.len(), self.total_rows)?;
+        }
+        let Some(totals) = totals.map(|totals| self.cells(totals, 0)) else { return Ok(()) };
+        out.extend(if self.grid.is_some() { &b"\nTotals:\n"[..] } else { b"\n\n" });
+        match self.grid {
+            Some(grid) => self.table(grid, &[totals], out),
+            None => self.vertical("Totals:", &totals, out),
+        }
+    }
+}

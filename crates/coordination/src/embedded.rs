@@ -40,8 +40,11 @@ struct Counters {
 
 struct Shared {
     tree: Tree,
-    watches: BTreeMap<(Subject, String), Vec<(u64, oneshot::Sender<()>)>>,
+    watches: BTreeMap<(Subject, String), Vec<Watcher>>,
 }
+
+/// With its session.
+type Watcher = (u64, oneshot::Sender<()>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {

@@ -1,0 +1,308 @@
+//! A table's place in the coordinator: how it begins and ends, and the snapshot that its log starts from.
+//!
+//! | node | holds |
+//! |---|---|
+//! | `incarnation-ID` | Nothing. Every write checks that it exists. |
+//! | `dropped-ID` | Nothing. It replaces the former while the rest is being deleted. |
+//! | `log/log-N` | Entry N. |
+//! | `snapshot` | The position, id and number of pieces of the newest snapshot. |
+//! | `snapshots/POSITION-ID-I` | Its pieces. |
+//! | `active/REPLICA`, `leader` | Ephemeral: who is up, and who plans. |
+//! | `columns`, `metadata`, `mutations/N`, `replicas/REPLICA` | Copies for people, written with the entries. |
+
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use itertools::Itertools;
+use pando_coordination::{self as coordination, Conflict, Coordinator, Op, escape};
+use pando_storage::{DefaultKind, TableSchema};
+use pando_types::{Result, error, fail};
+
+use crate::fold::{Change, Entry, MutationRecord, Progress, State};
+use crate::names::Id;
+use crate::sealed::{seal, unseal};
+
+pub const STATE_MAGIC: &[u8; 8] = b"PandoSta";
+/// In the order of their deletion.
+const NODES: [&str; 9] =
+    ["active", "leader", "snapshot", "log", "snapshots", "mutations", "replicas", "columns", "metadata"];
+/// Nodes deleted in one transaction.
+const DELETIONS: usize = 500;
+/// The text of a mutation that is shown in `mutations/`; the log has all of it.
+const SHOWN_COMMAND_BYTES: usize = 16 << 10;
+
+pub struct Layout {
+    pub coordinator: Arc<dyn Coordinator>,
+    pub path: String,
+}
+
+impl Layout {
+    pub fn node(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub fn entry(&self, position: u64) -> String {
+        self.node(&format!("log/log-{position:010}"))
+    }
+
+    pub fn of_replica(&self, folder: &str, replica: &str) -> String {
+        self.node(&format!("{folder}/{}", escape(replica)))
+    }
+
+    pub fn incarnation(&self, id: Id) -> String {
+        self.node(&format!("incarnation-{id}"))
+    }
+
+    /// Makes later reads see every transaction that was committed before this call.
+    pub async fn synchronize(&self) -> Result<()> {
+        let session = self.coordinator.session().borrow().id;
+        match self.coordinator.commit(vec![Op::exists("/")]).await {
+            // A new session may be with a server that lags behind the one which took the transaction.
+            Ok(_) if session.is_none() || session == self.coordinator.session().borrow().id => Ok(()),
+            Ok(_) | Err(coordination::Error::OutcomeUnknown) => {
+                fail!(KEEPER_EXCEPTION, "The connection to ZooKeeper was lost")
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The state that the log starts from, or `None` if no table lives here.
+    pub async fn read_snapshot(&self) -> Result<Option<State>> {
+        let mut previous = None;
+        loop {
+            let Some(pointer) = self.coordinator.get(&self.node("snapshot")).await? else { return Ok(None) };
+            let text = pointer.text().into_owned();
+            let parsed =
+                text.split_once(" pieces: ").and_then(|(name, count)| Some((name, count.parse::<usize>().ok()?)));
+            let Some((name, count)) = parsed.filter(|_| previous.as_ref() != Some(&text)) else {
+                fail!(CORRUPTED_DATA, "The snapshot at {} is incomplete", self.path)
+            };
+            let paths = Vec::from_iter((0..count).map(|index| self.node(&format!("snapshots/{name}-{index}"))));
+            let pieces = try_join_all(paths.iter().map(|path| self.coordinator.get(path))).await?;
+            // A missing piece means that a newer snapshot has replaced this one.
+            if let Some(pieces) = pieces.into_iter().map(|piece| Some(piece?.data)).collect::<Option<Vec<_>>>() {
+                let state: State = unseal(STATE_MAGIC, &pieces.concat())?;
+                let alive = self.coordinator.get(&self.incarnation(state.incarnation)).await?.is_some();
+                return Ok(alive.then_some(state));
+            }
+            previous = Some(text);
+        }
+    }
+
+    /// Writes all pieces but the first. Returns the operation that writes that one, and the text that points to them.
+    async fn write_pieces(&self, position: u64, sealed: &[u8], id: Id, piece_bytes: usize) -> Result<(Op, String)> {
+        let name = format!("{position:020}-{id}");
+        let piece = |(index, bytes): (usize, &[u8])| Op::create(self.node(&format!("snapshots/{name}-{index}")), bytes);
+        let mut pieces = Vec::from_iter(sealed.chunks(piece_bytes).enumerate().map(piece));
+        let pointer = format!("{name} pieces: {}", pieces.len());
+        for piece in pieces.split_off(1) {
+            self.coordinator.commit(vec![piece]).await?;
+        }
+        Ok((pieces.remove(0), pointer))
+    }
+
+    /// Starts an incarnation from `state`, unless one lives here. Returns whether it did.
+    pub async fn begin(&self, state: &State, replica: &str, piece_bytes: usize) -> Result<bool> {
+        let names = self.coordinator.children(&self.path).await?;
+        if names.iter().any(|name| name.starts_with("incarnation-")) {
+            return Ok(false);
+        } else if let Some(guard) = names.iter().find(|name| name.starts_with("dropped-")) {
+            self.clear(&self.node(guard)).await?;
+        } else if names.iter().any(|name| ["metadata", "replicas", "log"].contains(&name.as_str())) {
+            fail!(BAD_ARGUMENTS, "{} was not made by Pando. Give the table a ZooKeeper path of its own", self.path)
+        }
+        self.coordinator.ensure(&self.node("snapshots")).await?;
+        let sealed = seal(STATE_MAGIC, state)?;
+        let (piece, pointer) = self.write_pieces(state.position, &sealed, state.incarnation, piece_bytes).await?;
+        let (progress, replica) = (Progress::default(), replica.to_owned());
+        let first =
+            Entry { incarnation: state.incarnation, replica, progress, time: 0, ddl: None, changes: Vec::new() };
+
+        let mut operations =
+            Vec::from(["log", "active", "mutations", "replicas"].map(|name| Op::create(self.node(name), "")));
+        operations.extend([
+            piece,
+            Op::create(self.node("snapshot"), pointer),
+            Op::create(self.incarnation(state.incarnation), ""),
+            Op::create(self.entry(state.position), first.to_text()?),
+            Op::create(self.node("columns"), columns_text(&state.schema)),
+            Op::create(self.node("metadata"), metadata_text(&state.schema)),
+        ]);
+        operations.extend(state.members.keys().map(|name| Op::create(self.of_replica("replicas", name), "")));
+        operations.extend(state.mutations.keys().map(|number| Op::create(self.mutation(*number), "")));
+        match self.coordinator.commit(operations).await {
+            Ok(_) => Ok(true),
+            Err(coordination::Error::Conflict { .. }) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Ends an incarnation at once, if it is still alive and `conditions` hold, then deletes what it leaves.
+    pub async fn end(&self, incarnation: Id, mut conditions: Vec<Op>) -> Result<()> {
+        let guard = self.node(&format!("dropped-{incarnation}"));
+        conditions.splice(0..0, [Op::delete(self.incarnation(incarnation)), Op::create(&guard, "")]);
+        match self.coordinator.commit(conditions).await {
+            Ok(_) | Err(coordination::Error::Conflict { index: 0, .. }) => self.clear(&guard).await,
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Several nodes may do this at once. Each deletion checks the guard, so none can touch a later incarnation.
+    async fn clear(&self, guard: &str) -> Result<()> {
+        'again: while self.coordinator.get(guard).await?.is_some() {
+            let present = self.coordinator.children(&self.path).await?;
+            let nodes = NODES.iter().filter(|name| present.iter().any(|found| found == *name));
+            let nodes = Vec::from_iter(nodes.map(|name| self.node(name)));
+            let children = try_join_all(nodes.iter().map(|node| self.coordinator.children(node))).await?;
+            let mut doomed = Vec::new();
+            for (node, children) in nodes.iter().zip(children) {
+                doomed.extend(children.iter().map(|child| format!("{node}/{child}")).chain([node.clone()]));
+            }
+            doomed.push(guard.to_owned());
+            for paths in doomed.chunks(DELETIONS) {
+                match self.delete(Op::exists(guard), paths).await {
+                    Err(coordination::Error::Conflict { .. }) => continue 'again,
+                    other => other?,
+                }
+            }
+            // This fails, rightly, if something else lives at or below the path.
+            drop(self.coordinator.commit(vec![Op::delete(&self.path)]).await);
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, guard: Op, paths: &[String]) -> coordination::Result<()> {
+        self.coordinator.commit([guard].into_iter().chain(paths.iter().map(Op::delete)).collect()).await.map(drop)
+    }
+
+    /// Makes `sealed`, the state at `position`, the snapshot, and then deletes the entries before `keep_from`.
+    pub async fn trim(
+        &self,
+        incarnation: Id,
+        position: u64,
+        sealed: &[u8],
+        id: Id,
+        keep_from: u64,
+        piece_bytes: usize,
+    ) -> Result<()> {
+        let alive = || Op::exists(self.incarnation(incarnation));
+        let before = self.coordinator.get(&self.node("snapshot")).await?;
+        let before = before.ok_or_else(|| error!(KEEPER_EXCEPTION, "{} has no snapshot", self.path))?;
+        // Names start with the position, so they sort by age.
+        let oldest_kept = format!("{position:020}");
+        if *before.text() >= *oldest_kept {
+            return Ok(());
+        }
+        let (piece, pointer) = self.write_pieces(position, sealed, id, piece_bytes).await?;
+        let point = Op::Set { path: self.node("snapshot"), data: pointer.into(), version: Some(before.stat.version) };
+        self.coordinator.commit(vec![alive(), piece, point]).await?;
+
+        // Oldest first: an append checks only that the entry before its own exists.
+        let names = self.coordinator.children(&self.node("log")).await?;
+        let positions = names.iter().filter_map(|name| name.strip_prefix("log-")?.parse().ok());
+        let mut doomed = Vec::from_iter(positions.filter(|old| *old < keep_from).sorted().map(|old| self.entry(old)));
+        let pieces = self.coordinator.children(&self.node("snapshots")).await?;
+        doomed.extend(
+            pieces.iter().filter(|name| **name < oldest_kept).map(|name| self.node(&format!("snapshots/{name}"))),
+        );
+        for paths in doomed.chunks(DELETIONS) {
+            self.delete(alive(), paths).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn log_length(&self) -> Result<u64> {
+        Ok(self.coordinator.get(&self.node("log")).await?.map_or(0, |log| log.stat.children.into()))
+    }
+
+    /// Removes this session's ephemeral nodes, so that nobody waits for a replica that has closed.
+    pub async fn withdraw(&self, replica: &str) {
+        let session = self.coordinator.session().borrow().id;
+        join_all([self.of_replica("active", replica), self.node("leader")].map(async |path| {
+            let node = self.coordinator.get(&path).await?;
+            if node.is_some_and(|node| node.stat.owner == session && node.text() == replica) {
+                self.coordinator.commit(vec![Op::delete(path)]).await?;
+            }
+            coordination::Result::Ok(())
+        }))
+        .await;
+    }
+
+    fn mutation(&self, number: u64) -> String {
+        self.node(&format!("mutations/{number:010}"))
+    }
+
+    /// The transaction that appends `entry` to a log whose fold is `state`.
+    pub fn append(&self, state: &State, entry: &Entry, text: &str) -> Vec<Op> {
+        let mut operations = vec![
+            Op::exists(self.incarnation(state.incarnation)),
+            Op::exists(self.entry(state.position)),
+            Op::create(self.entry(state.position + 1), text),
+        ];
+        for change in &entry.changes {
+            match change {
+                Change::Join { .. } if !state.members.contains_key(&entry.replica) => {
+                    operations.push(Op::create(self.of_replica("replicas", &entry.replica), ""));
+                }
+                Change::Leave { replica } => operations.push(Op::delete(self.of_replica("replicas", replica))),
+                Change::Schema(schema) => operations.extend([
+                    Op::set(self.node("columns"), columns_text(schema)),
+                    Op::set(self.node("metadata"), metadata_text(schema)),
+                ]),
+                Change::Mutation(mutation) => {
+                    operations.push(Op::create(self.mutation(mutation.number), mutation_text(mutation)));
+                    let old = state.expendable_mutations(mutation.number + 1);
+                    operations.extend(old.into_iter().map(|number| Op::delete(self.mutation(number))));
+                }
+                _ => {}
+            }
+        }
+        operations
+    }
+}
+
+pub fn is_taken(error: &coordination::Error) -> bool {
+    matches!(error, coordination::Error::Conflict { kind: Conflict::Exists, .. })
+}
+
+pub fn columns_text(schema: &TableSchema) -> String {
+    let lines = schema.columns.iter().map(|column| {
+        let default = column.default.as_ref().map(|default| {
+            let kind = match default.kind {
+                DefaultKind::Default => "DEFAULT",
+                DefaultKind::Materialized => "MATERIALIZED",
+                DefaultKind::Alias => "ALIAS",
+            };
+            format!("\t{kind}\t{}", default.expression)
+        });
+        format!("`{}` {}{}\n", column.name.escape_debug(), column.ty, default.unwrap_or_default())
+    });
+    format!("columns format version: 1\n{} columns:\n{}", schema.columns.len(), lines.format(""))
+}
+
+pub fn metadata_text(schema: &TableSchema) -> String {
+    let ttl =
+        schema.ttl.iter().map(|ttl| [Some(&ttl.expiry), ttl.condition.as_ref()].into_iter().flatten().join(" WHERE "));
+    let lines = [
+        ("metadata format version", "1".to_owned()),
+        ("mode", format!("{:?}", schema.engine)),
+        ("partition key", schema.partition_key.join(", ")),
+        ("sorting key", schema.sorting_key.join(", ")),
+        ("primary key", schema.primary_key.as_ref().unwrap_or(&schema.sorting_key).join(", ")),
+        ("sampling expression", schema.sampling_key.clone().unwrap_or_default()),
+        ("ttl", ttl.format(", ").to_string()),
+        ("indices", schema.indexes.iter().map(|index| &index.name).join(", ")),
+    ];
+    lines.iter().map(|(name, value)| format!("{name}: {value}\n")).join("")
+}
+
+fn mutation_text(mutation: &MutationRecord) -> String {
+    let blocks = mutation.blocks.iter().map(|(partition, block)| format!("{partition}\t{block}\n")).join("");
+    let commands = &mutation.commands[..mutation.commands.floor_char_boundary(SHOWN_COMMAND_BYTES)];
+    format!(
+        "format version: 1\nsource replica: {}\nmutation: {:010}\nblock numbers count: {}\n{blocks}commands: {commands}\n",
+        mutation.replica.escape_debug(),
+        mutation.number,
+        mutation.blocks.len(),
+    )
+}

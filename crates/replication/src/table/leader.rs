@@ -1,0 +1,300 @@
+//! The leader's work: planning merges and rewrites over the parts that it holds, and trimming the log.
+//!
+//! Two leaders at once would do no harm, since each entry is checked against the log that it follows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use pando_storage::CompiledSchema;
+use pando_types::{ErrorKind, Result, fail};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+
+use super::queue::Way;
+use super::{Activity, Inner, Table};
+use crate::exchange::Ask;
+use crate::fold::{Change, MergeKind, PartRecord};
+use crate::layout::STATE_MAGIC;
+use crate::names::{PartId, PartName};
+use crate::planner::{Candidate, MAX_SOURCES, Urgency, choose_merge};
+use crate::sealed::seal;
+
+/// Between rounds of planning, so that a stream of small inserts is merged many parts at a time.
+const PLANNING_PAUSE: Duration = Duration::from_millis(250);
+/// Parts age and rows expire without any entry, so an idle leader looks again this often.
+const IDLE_PAUSE: Duration = Duration::from_secs(10);
+/// Background merges that are logged and not yet made here. More would only be planned on older knowledge.
+const UNMADE_MERGES: usize = 16;
+/// Parts named in one planning entry, which keeps it far below the coordinator's limit.
+const PARTS_PER_ENTRY: usize = 1000;
+/// A merge that has failed this often is taken back, and its partition is left alone for a while.
+const MERGE_TRIES: u32 = 3;
+const FAILED_MERGE_PAUSE: Duration = Duration::from_secs(60);
+/// Seconds between TTL merges of a part, unless `merge_with_ttl_timeout` says otherwise.
+const TTL_MERGE_PAUSE: u32 = 14_400;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Optimize {
+    /// A partition's id.
+    pub partition: Option<String>,
+    /// Leaves one part in each partition, rewriting it even if there is only one.
+    pub is_final: bool,
+    /// With `is_final`, drops the rows that a `ReplacingMergeTree` has marked as deleted.
+    pub cleanup: bool,
+    /// Keeps one of the rows that are equal in these columns; in all, if none is named.
+    pub deduplicate: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+pub(super) struct Plans {
+    /// Each `OPTIMIZE` holds a clone, and no background merge takes the parts that it waits for.
+    optimizing: Arc<()>,
+    resting: BTreeMap<String, Instant>,
+    /// The position at which the length of the log is next worth asking for.
+    next_trim: u64,
+}
+
+impl Table {
+    pub(super) async fn lead(self: Arc<Self>) {
+        loop {
+            self.changed.until(|| self.look(|inner| self.leads(inner)).then_some(())).await;
+            let changed = self.changed.next();
+            if let Err(error) = self.plan_and_trim().await {
+                self.pause_after(&error).await;
+                continue;
+            }
+            // A user may be waiting for a mutation, so that cuts the pause short.
+            let rewritable = |inner: &Inner| self.may_plan(inner) && !mutation_changes(inner).is_empty();
+            if timeout(PLANNING_PAUSE, self.changed.until(|| self.look(rewritable).then_some(()))).await.is_err() {
+                let _ = timeout(IDLE_PAUSE, changed).await;
+            }
+        }
+    }
+
+    pub(super) fn leads(&self, inner: &Inner) -> bool {
+        inner.obstacle.is_none() && inner.leader.as_ref() == Some(&self.config.replica)
+    }
+
+    fn may_plan(&self, inner: &Inner) -> bool {
+        self.leads(inner) && !inner.stopped.contains(&Activity::Merges)
+    }
+
+    async fn plan_and_trim(&self) -> Result<()> {
+        self.append(None, |inner| Ok(Some(self.plan(inner)).filter(|changes| !changes.is_empty()))).await?;
+        self.trim().await
+    }
+
+    fn plan(&self, inner: &mut Inner) -> Vec<Change> {
+        if !self.may_plan(inner) {
+            return Vec::new();
+        }
+        // Each of these may name parts that the next would too, so an entry takes only the first that has any.
+        let mut changes = cancellations(inner);
+        if changes.is_empty() {
+            let empty =
+                inner.state.parts.values().filter(|root| inner.sound(root.id).is_some_and(|part| part.rows() == 0));
+            let parts = Vec::from_iter(empty.take(PARTS_PER_ENTRY).map(|root| root.name.clone()));
+            changes.extend((!parts.is_empty()).then_some(Change::Drop { parts, forget_inserts: false }));
+        }
+        if changes.is_empty() {
+            let rewrites = mutation_changes(inner).into_iter();
+            changes.extend(rewrites.map(|(source, to)| Change::Mutate { source, to, id: inner.new_part_id() }));
+        }
+        if changes.is_empty() && Arc::strong_count(&inner.plans.optimizing) == 1 {
+            let merges = self.background_merges(inner).into_iter();
+            changes.extend(merges.map(|sources| merge(inner, sources, MergeKind::default())));
+        }
+        changes
+    }
+
+    fn background_merges(&self, inner: &mut Inner) -> Vec<Vec<PartName>> {
+        inner.plans.resting.retain(|_, until| *until > Instant::now());
+        let (now, schema) = (self.host.now(), self.compiled(&inner.state.schema));
+        let unmade = inner.state.parts.values().filter(|root| root.recipe.is_some() && inner.sound(root.id).is_none());
+        let room = UNMADE_MERGES.saturating_sub(unmade.count());
+        let partitions = partitions(inner, None).into_iter();
+        let awake = partitions.filter(|roots| !inner.plans.resting.contains_key(&roots[0].name.partition));
+        let chosen = awake.filter_map(|roots| {
+            let expired = || {
+                roots
+                    .iter()
+                    .find(|root| schema.as_ref().is_ok_and(|schema| has_expired_rows(inner, schema, root, now)))
+                    .map(|root| vec![root.name.clone()])
+            };
+            best_merge(inner, &roots, now, Urgency::Background).or_else(expired)
+        });
+        chosen.take(room).collect()
+    }
+
+    async fn trim(&self) -> Result<()> {
+        let tuning = self.host.config.tuning;
+        if self.look(|inner| inner.state.position < inner.plans.next_trim) {
+            return Ok(());
+        }
+        let mut length = self.layout.log_length().await?;
+        if length >= 2 * tuning.log_entries {
+            let state = self.look(|inner| inner.state.clone());
+            let (incarnation, position) = (state.incarnation, state.position);
+            let sealed = self.host.blocking(move || seal(STATE_MAGIC, &state)).await?;
+            let keep_from = (position + 1).saturating_sub(tuning.log_entries);
+            self.layout
+                .trim(incarnation, position, &sealed, self.host.new_id(), keep_from, tuning.snapshot_piece_bytes)
+                .await?;
+            length = tuning.log_entries;
+        }
+        let mut inner = self.inner.lock();
+        inner.plans.next_trim = inner.state.position + 2 * tuning.log_entries - length;
+        Ok(())
+    }
+
+    /// `OPTIMIZE`. Returns whether there was anything to merge, once the results are on this disk.
+    pub async fn optimize(self: &Arc<Self>, request: &Optimize) -> Result<bool> {
+        self.prepare_to_write().await?;
+        let leader = self
+            .look(|inner| self.peers(inner).into_iter().find(|peer| Some(&peer.to.replica) == inner.leader.as_ref()));
+        let asked = match leader {
+            Some(leader) => Some(self.ask(&leader, Ask::Optimize(request.clone())).await),
+            None => None,
+        };
+        // A leader that has died keeps its title until its session expires, and nothing should wait for that.
+        let refused = |error: &pando_types::Error| {
+            error.kind() != ErrorKind::Unavailable || error.code == pando_types::ErrorCode::ABORTED
+        };
+        let (position, results): (u64, Vec<PartId>) =
+            match asked.filter(|asked| asked.as_ref().err().is_none_or(refused)) {
+                Some(planned) => planned?,
+                None => self.plan_requested(request).await?,
+            };
+        self.reach(position).await?;
+        self.obtain(|root| root.tree().any(|record| results.contains(&record.id))).await?;
+        Ok(!results.is_empty())
+    }
+
+    /// Logs the merges that a user has asked for. Returns the position after them, and their results.
+    pub(super) async fn plan_requested(self: &Arc<Self>, request: &Optimize) -> Result<(u64, Vec<PartId>)> {
+        let _optimizing = self.look(|inner| inner.plans.optimizing.clone());
+        let kind = MergeKind { requested: true, cleanup: false, deduplicate: request.deduplicate.clone() };
+        let whole = request.is_final || request.partition.is_some() || request.deduplicate.is_some();
+        let worthwhile = |roots: &[&PartRecord]| roots.len() > 1 || request.is_final || request.deduplicate.is_some();
+        let mut to_do = self.look(|inner| {
+            let partitions = partitions(inner, request.partition.as_deref()).into_iter();
+            Vec::from_iter(partitions.filter(|roots| worthwhile(roots)).map(|roots| roots[0].name.partition.clone()))
+        });
+        let mut results = Vec::new();
+        while !to_do.is_empty() {
+            self.obtain(|root| to_do.contains(&root.name.partition)).await?;
+            let mut planned = Vec::new();
+            let draft = |inner: &mut Inner| {
+                if inner.stopped.contains(&Activity::Merges) {
+                    fail!(ABORTED, "Merges of {} are stopped", self.config.name)
+                }
+                planned.clear();
+                if let Some(columns) = &request.deduplicate {
+                    self.compiled(&inner.state.schema)?.deduplication_columns(columns)?;
+                }
+                let rewrites = Vec::from_iter(
+                    mutation_changes(inner).into_iter().filter(|(part, _)| to_do.contains(&part.partition)),
+                );
+                if !rewrites.is_empty() {
+                    return Ok(Some(
+                        rewrites
+                            .into_iter()
+                            .map(|(source, to)| Change::Mutate { source, to, id: inner.new_part_id() })
+                            .collect(),
+                    ));
+                }
+                let merges = requested_merges(inner, &to_do, whole, self.host.now());
+                for (sources, is_whole) in merges {
+                    planned.push((
+                        merge(inner, sources, MergeKind { cleanup: request.cleanup && is_whole, ..kind.clone() }),
+                        is_whole,
+                    ));
+                }
+                Ok(Some(planned.iter().map(|(change, _)| change.clone()).collect()))
+            };
+            self.append(None, draft).await?;
+            for (change, is_whole) in planned {
+                if let Change::Merge { into, id, .. } = change {
+                    results.push(id);
+                    to_do.retain(|partition| whole && !(is_whole && *partition == into.partition));
+                }
+            }
+            let is_needed =
+                |inner: &Inner, partition: &str| inner.state.partition(partition).nth(usize::from(!whole)).is_some();
+            self.look(|inner| to_do.retain(|partition| is_needed(inner, partition)));
+        }
+        Ok((self.position(), results))
+    }
+}
+
+fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecord>> {
+    let roots = inner.state.parts.values().filter(|root| only.is_none_or(|only| root.name.partition == only));
+    roots.chunk_by(|root| &root.name.partition).into_iter().map(|(_, roots)| roots.collect()).collect()
+}
+
+fn candidate(inner: &Inner, root: &PartRecord, now: u32) -> Option<Candidate> {
+    let part = inner.sound(root.id).filter(|_| root.pending.is_empty())?;
+    Some(Candidate { bytes: part.bytes(), age: now.saturating_sub(root.created) })
+}
+
+fn best_merge(inner: &Inner, roots: &[&PartRecord], now: u32, urgency: Urgency) -> Option<Vec<PartName>> {
+    let candidates = Vec::from_iter(roots.iter().map(|root| candidate(inner, root, now)));
+    choose_merge(&candidates, urgency).map(|chosen| roots[chosen].iter().map(|root| root.name.clone()).collect())
+}
+
+/// The sources of each merge, and whether they are all of their partition. Unless partitions are wanted `whole`, one
+/// merge is enough.
+fn requested_merges(inner: &Inner, to_do: &[String], whole: bool, now: u32) -> Vec<(Vec<PartName>, bool)> {
+    let mut merges = Vec::new();
+    for roots in to_do.iter().map(|partition| Vec::from_iter(inner.state.partition(partition))) {
+        if !roots.iter().all(|root| candidate(inner, root, now).is_some())
+            || merges.len() * MAX_SOURCES > PARTS_PER_ENTRY
+        {
+            continue;
+        }
+        let chunks = roots.chunks(MAX_SOURCES).map(|chunk| Vec::from_iter(chunk.iter().map(|root| root.name.clone())));
+        merges.extend(chunks.map(|sources| (sources, roots.len() <= MAX_SOURCES)));
+    }
+    if whole { merges } else { merges.into_iter().filter(|(sources, _)| sources.len() > 1).take(1).collect() }
+}
+
+fn merge(inner: &mut Inner, sources: Vec<PartName>, kind: MergeKind) -> Change {
+    Change::Merge { into: PartName::merged(&sources), sources, id: inner.new_part_id(), kind }
+}
+
+/// The name of a part once its pending mutations are written, if it has any.
+fn mutated_name(inner: &Inner, root: &PartRecord) -> Option<PartName> {
+    let last = &inner.state.mutations[root.pending.last()?];
+    Some(PartName { mutation: last.blocks[&root.name.partition], ..root.name.clone() })
+}
+
+fn mutation_changes(inner: &Inner) -> Vec<(PartName, PartName)> {
+    let held = inner.state.parts.values().filter(|root| inner.sound(root.id).is_some());
+    held.filter_map(|root| Some((root.name.clone(), mutated_name(inner, root)?))).take(PARTS_PER_ENTRY).collect()
+}
+
+fn has_expired_rows(inner: &Inner, schema: &CompiledSchema, root: &PartRecord, now: u32) -> bool {
+    let Some(part) =
+        inner.sound(root.id).filter(|_| root.pending.is_empty() && !inner.stopped.contains(&Activity::TtlMerges))
+    else {
+        return false;
+    };
+    let pause =
+        schema.settings.get("merge_with_ttl_timeout").and_then(|text| text.parse().ok()).unwrap_or(TTL_MERGE_PAUSE);
+    let Some(expiry) = part.next_expiry(schema).filter(|expiry| *expiry <= now.into()) else { return false };
+    // A merge has dealt with all that had expired by its time. Rows then go on expiring, and are let gather.
+    root.name.level == 0 || (expiry > root.created.into() && now >= root.created.saturating_add(pause))
+}
+
+fn cancellations(inner: &mut Inner) -> Vec<Change> {
+    let hopeless = inner.state.parts.values().filter(|root| {
+        let is_merge = root.recipe.as_ref().is_some_and(|recipe| recipe.merge.is_some());
+        let failure = inner.queue.failures.get(&(root.id, Way::Make));
+        is_merge && root.holders.is_empty() && failure.is_some_and(|failure| failure.tries >= MERGE_TRIES)
+    });
+    let names = Vec::from_iter(hopeless.map(|root| root.name.clone()));
+    inner.plans.resting.extend(names.iter().map(|name| (name.partition.clone(), Instant::now() + FAILED_MERGE_PAUSE)));
+    names.into_iter().map(|name| Change::Cancel { name }).collect()
+}

@@ -1,0 +1,442 @@
+//! One replica of one table.
+//!
+//! [`Table`] is one type in several files. What it knows is in [`Inner`], behind one lock that is never held across a
+//! wait, and every change raises one signal. Five tasks run for as long as it is open:
+//!
+//! | task | file | keeps |
+//! |---|---|---|
+//! | `follow` | `log` | the state up with the log |
+//! | `attend` | `membership` | the replica a live member, and someone the leader |
+//! | `work` | `queue` | the disk up with the state |
+//! | `lead` | `leader` | merges and mutations planned, and the log short |
+//! | `tidy` | `tidy` | the log told of the disk, and the disk free of what is past |
+
+mod alter;
+mod commit;
+mod leader;
+mod log;
+mod membership;
+mod partitions;
+mod peers;
+mod queue;
+mod read;
+mod staging;
+pub mod status;
+mod store;
+mod tidy;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pando_coordination::Coordinator;
+use pando_storage::{CompiledSchema, Part, TableSchema};
+use pando_types::{Error, ErrorKind, Result, error, fail};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use alter::Alteration;
+pub use commit::commit;
+pub use leader::Optimize;
+pub use partitions::Selection;
+use peers::Peer;
+pub use read::Freshness;
+pub use staging::{Staging, Write};
+
+use crate::fold::{Blocks, Change, Entry, Progress, State};
+use crate::host::Host;
+use crate::layout::{Layout, columns_text, metadata_text};
+use crate::names::{Id, PartId, PartName};
+use crate::signal::Signal;
+
+/// Between tries of something that failed for a passing reason.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Between looks at something that only a person can put right.
+const LONG_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct TableConfig {
+    /// `database.table`, for messages.
+    pub name: String,
+    /// A folder for this table alone. It stays the same when the table is renamed.
+    pub folder: PathBuf,
+    pub coordinator: Arc<dyn Coordinator>,
+    pub path: String,
+    pub replica: String,
+    /// False for a plain `MergeTree`, whose `coordinator` is the node's own store and whose `path` is never shared.
+    pub replicated: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "passed once, by value")]
+pub enum Opening {
+    /// `CREATE TABLE`: starts the table, or joins the one at its path if that has the same structure.
+    Create(TableSchema),
+    /// Opens what is in the folder, with or without the coordinator. If the folder is empty, as after the loss of a
+    /// disk, joins the table at the path under the old name, and fails with `UNKNOWN_TABLE` if there is none.
+    Attach,
+}
+
+/// What `SYSTEM STOP` and `SYSTEM START` switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// The rewriting of mutated parts too.
+    Merges,
+    TtlMerges,
+    Fetches,
+}
+
+pub struct Table {
+    host: Arc<Host>,
+    config: TableConfig,
+    layout: Layout,
+    /// Made when the folder was, so a wiped disk is never taken for the old one.
+    disk: Id,
+    /// Made at each opening, so the log can fence an earlier one.
+    writer: Id,
+    inner: Mutex<Inner>,
+    changed: Signal,
+    /// Cuts short the pause in which reports gather.
+    report_now: Notify,
+    appending: tokio::sync::Mutex<()>,
+    attending: tokio::sync::Mutex<()>,
+    barrier: read::Barrier,
+    /// Held while a part's folder comes or goes, together with its place in [`Inner::local`].
+    moving: Mutex<()>,
+    /// Held while the state is saved.
+    saved_revision: Mutex<u64>,
+    compiled: Mutex<Option<(Arc<TableSchema>, Arc<CompiledSchema>)>>,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+struct Inner {
+    state: State,
+    /// The texts of the entries up to the state's position.
+    recent: VecDeque<Arc<str>>,
+    /// Counts changes of the state.
+    revision: u64,
+    progress: Progress,
+
+    /// This writer is in the log, so it has seen all that its predecessors acknowledged.
+    joined: bool,
+    joined_incarnation: Id,
+    may_rejoin: bool,
+    announced: bool,
+    /// Why the table cannot be written to, if it cannot.
+    obstacle: Option<Error>,
+    active: BTreeSet<String>,
+    leader: Option<String>,
+
+    local: BTreeMap<PartId, Local>,
+    /// Parts that are out of `local` and not yet off the disk.
+    leaving: Vec<(PartId, PartName)>,
+    queue: queue::Queue,
+    plans: leader::Plans,
+    group: commit::Group,
+    stopped: BTreeSet<Activity>,
+    losses_reported: Option<PartId>,
+}
+
+/// A part on this disk.
+struct Local {
+    part: Arc<Part>,
+    /// `None` until the log has listed it.
+    name: Option<PartName>,
+    /// It belongs to a history that the log has abandoned.
+    stray: bool,
+}
+
+impl Table {
+    pub async fn open(host: Arc<Host>, config: TableConfig, opening: Opening) -> Result<Arc<Table>> {
+        pando_coordination::check_path(&config.path).map_err(|cause| error!(BAD_ARGUMENTS, "{cause}"))?;
+        if let Opening::Create(schema) = &opening {
+            CompiledSchema::new(schema.clone(), host.config.expressions.clone())?;
+        }
+        let layout = Layout { coordinator: config.coordinator.clone(), path: config.path.clone() };
+        let found = store::load(&host, &config.folder).await?;
+        let fresh = found.identity.is_none();
+        let state = match (found.state, &opening) {
+            (Some(state), _) => state,
+            (None, Opening::Create(schema)) => create_or_read(&host, &config, &layout, schema).await?,
+            (None, Opening::Attach) => {
+                let missing =
+                    || error!(UNKNOWN_TABLE, "Table {} has no data here and no log at {}", config.name, config.path);
+                layout.read_snapshot().await?.ok_or_else(missing)?
+            }
+        };
+        let identity = found.identity.unwrap_or(store::Identity { disk: host.new_id(), announced: false });
+        let writer = host.new_id();
+        let mut inner = Inner {
+            recent: VecDeque::new(),
+            revision: 1,
+            progress: Progress { writer, ..Progress::default() },
+            joined: false,
+            joined_incarnation: state.incarnation,
+            may_rejoin: !identity.announced,
+            announced: identity.announced,
+            obstacle: Some(starting(&config.name)),
+            active: BTreeSet::new(),
+            leader: None,
+            local: found.parts.into_iter().map(|(id, part)| (id, Local { part, name: None, stray: false })).collect(),
+            leaving: Vec::new(),
+            queue: Default::default(),
+            plans: Default::default(),
+            group: Default::default(),
+            stopped: BTreeSet::new(),
+            losses_reported: state.lost.back().map(|(id, _)| *id),
+            state,
+        };
+        inner.name_local_parts();
+        let table = Arc::new(Table {
+            host,
+            config,
+            layout,
+            disk: identity.disk,
+            writer,
+            inner: Mutex::new(inner),
+            changed: Signal::default(),
+            report_now: Notify::new(),
+            appending: Default::default(),
+            attending: Default::default(),
+            barrier: Default::default(),
+            moving: Mutex::default(),
+            saved_revision: Mutex::default(),
+            compiled: Mutex::default(),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        // A caller that gives up leaves no tasks behind.
+        let abandon = table.stop.clone().drop_guard();
+        table.start(fresh, opening).await?;
+        abandon.disarm();
+        Ok(table)
+    }
+
+    async fn start(self: &Arc<Self>, fresh: bool, opening: Opening) -> Result<()> {
+        if self.config.replicated {
+            self.host.register(&self.config.path, &self.config.replica, self)?;
+        }
+        if fresh {
+            self.pull().await?;
+            if let Opening::Create(schema) = &opening {
+                check_same_structure(schema, &self.schema(), &self.config.path)?;
+            }
+            self.save_state().await?;
+            self.save_identity(false).await?;
+        }
+        self.spawn(self.clone().attend());
+        self.spawn(self.clone().follow());
+        self.spawn(self.clone().work());
+        self.spawn(self.clone().lead());
+        self.spawn(self.clone().tidy());
+        if matches!(opening, Opening::Create(_)) || !self.config.replicated {
+            // A peer that was killed a moment ago can delay the join, but the table exists either way.
+            let joined = self.writable().await;
+            if matches!(opening, Opening::Create(_)) && !self.look(|inner| inner.joined) {
+                return joined;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops all work and leaves the data in place. The table can then be opened again.
+    pub async fn close(&self) {
+        self.stop.cancel();
+        drop(self.update(|inner| {
+            inner.obstacle = Some(self.closed());
+            std::mem::take(&mut inner.group)
+        }));
+        self.tasks.close();
+        self.tasks.wait().await;
+        if self.layout.coordinator.session().borrow().connected {
+            drop(timeout(LONG_PAUSE, self.layout.withdraw(&self.config.replica)).await);
+        }
+    }
+
+    /// Before a planned stop: logs what is still unreported, and saves the state.
+    pub async fn flush(self: &Arc<Self>) -> Result<()> {
+        let reported = timeout(LONG_PAUSE, self.report()).await;
+        self.save_state().await.and(reported.unwrap_or(Ok(())))
+    }
+
+    pub fn config(&self) -> &TableConfig {
+        &self.config
+    }
+
+    /// As far as this replica has read. A live replica has read an `ALTER` before that is acknowledged.
+    pub fn schema(&self) -> Arc<TableSchema> {
+        self.look(|inner| inner.state.schema.clone())
+    }
+
+    pub fn compiled_schema(&self) -> Result<Arc<CompiledSchema>> {
+        self.compiled(&self.schema())
+    }
+
+    pub fn set_running(&self, activity: Activity, running: bool) {
+        self.update(|inner| if running { inner.stopped.remove(&activity) } else { inner.stopped.insert(activity) });
+    }
+
+    /// Waits a few seconds, if need be, for the table to take writes. After that its schema is current too.
+    pub async fn writable(&self) -> Result<()> {
+        let starting = starting(&self.config.name);
+        let lasting = |obstacle: &Error| {
+            *obstacle != starting && (obstacle.code == starting.code || obstacle.kind() == ErrorKind::Invalid)
+        };
+        let settled =
+            self.changed.until(|| self.look(|inner| inner.obstacle.as_ref().is_none_or(lasting).then_some(())));
+        let _ = timeout(log::WRITE_PATIENCE, settled).await;
+        match self.look(|inner| inner.obstacle.clone()) {
+            None => Ok(()),
+            Some(obstacle) if obstacle == starting || lasting(&obstacle) => Err(obstacle),
+            Some(obstacle) => {
+                fail!(TABLE_IS_READ_ONLY, "Table {} is read-only for now: {}", self.config.name, obstacle.message)
+            }
+        }
+    }
+
+    /// A statement may find that there is nothing to do, and log nothing. That is only right on a current state.
+    async fn prepare_to_write(&self) -> Result<()> {
+        self.writable().await?;
+        self.catch_up().await
+    }
+
+    fn compiled(&self, schema: &Arc<TableSchema>) -> Result<Arc<CompiledSchema>> {
+        let mut last = self.compiled.lock();
+        if let Some((_, compiled)) = last.as_ref().filter(|(of, _)| Arc::ptr_eq(of, schema)) {
+            return Ok(compiled.clone());
+        }
+        let compiled = CompiledSchema::new(TableSchema::clone(schema), self.host.config.expressions.clone())?;
+        Ok(last.insert((schema.clone(), compiled)).1.clone())
+    }
+
+    fn closed(&self) -> Error {
+        error!(TABLE_IS_READ_ONLY, "Table {} is closed", self.config.name)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    fn look<T>(&self, look: impl FnOnce(&Inner) -> T) -> T {
+        look(&self.inner.lock())
+    }
+
+    fn update<T>(&self, update: impl FnOnce(&mut Inner) -> T) -> T {
+        let result = update(&mut self.inner.lock());
+        self.changed.raise();
+        result
+    }
+
+    /// Looks at each change until `look` finds something, or fails once the table is closed.
+    async fn wait_for<T>(&self, mut look: impl FnMut(&mut Inner) -> Result<Option<T>>) -> Result<T> {
+        self.changed
+            .until(
+                || if self.is_closed() { Some(Err(self.closed())) } else { look(&mut self.inner.lock()).transpose() },
+            )
+            .await
+    }
+
+    fn position(&self) -> u64 {
+        self.look(|inner| inner.state.position)
+    }
+
+    /// Runs `task` until it ends or the table closes.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                () = task => {}
+            }
+        });
+    }
+
+    async fn pause_after(&self, error: &Error) {
+        if error.kind() == ErrorKind::Unavailable && error.code != pando_types::ErrorCode::TABLE_IS_READ_ONLY {
+            tracing::debug!("{}: {}", self.config.name, error.message);
+            return sleep(RETRY_PAUSE).await;
+        }
+        tracing::warn!("{}: {}", self.config.name, error.message);
+        let revision = self.look(|inner| inner.revision);
+        let moved_on = self.changed.until(|| self.look(|inner| inner.revision != revision).then_some(()));
+        let _ = timeout(LONG_PAUSE, moved_on).await;
+    }
+}
+
+impl Inner {
+    fn note_applied(&mut self, entry: &Entry, table: &str) {
+        self.revision += 1;
+        for change in &entry.changes {
+            if let Change::Add { id, name, .. } = change {
+                self.local.entry(*id).and_modify(|local| local.name = Some(name.clone()));
+            }
+        }
+        for (_, name) in self.state.lost.iter().rev().take_while(|(id, _)| Some(*id) != self.losses_reported) {
+            tracing::error!("{table}: no replica has part {name} any more, so rows of it are LOST");
+        }
+        self.losses_reported = self.state.lost.back().map(|(id, _)| *id);
+    }
+
+    fn replace_state(&mut self, state: State) {
+        if state.incarnation != self.state.incarnation {
+            let staged = |id: &PartId| id.writer == self.progress.writer && self.progress.staged.contains(id.serial);
+            self.local.iter_mut().for_each(|(id, local)| local.stray = !staged(id));
+        }
+        self.state = state;
+        self.recent.clear();
+        self.revision += 1;
+        self.name_local_parts();
+    }
+
+    fn name_local_parts(&mut self) {
+        for record in self.state.roots().flat_map(|root| root.tree()) {
+            if let Some(local) = self.local.get_mut(&record.id) {
+                (local.name, local.stray) = (Some(record.name.clone()), false);
+            }
+        }
+    }
+
+    /// The part, if it is here and not known to be damaged.
+    fn sound(&self, id: PartId) -> Option<&Arc<Part>> {
+        self.local.get(&id).map(|local| &local.part).filter(|part| !part.is_damaged())
+    }
+
+    fn new_part_id(&mut self) -> PartId {
+        self.progress.next_part += 1;
+        PartId { writer: self.progress.writer, serial: self.progress.next_part - 1 }
+    }
+}
+
+fn starting(table: &str) -> Error {
+    error!(TABLE_IS_READ_ONLY, "Table {table} is read-only until it has reached its log")
+}
+
+async fn create_or_read(host: &Host, config: &TableConfig, layout: &Layout, schema: &TableSchema) -> Result<State> {
+    /// Each try is lost only to another node that creates or drops the table at the same moment.
+    const TRIES: usize = 5;
+    let blocks = if config.replicated { Blocks::PerPartition(BTreeMap::new()) } else { Blocks::Shared(1) };
+    for _ in 0..TRIES {
+        let state = State::new(host.new_id(), schema.clone(), blocks.clone());
+        if layout.begin(&state, &config.replica, host.config.tuning.snapshot_piece_bytes).await? {
+            return Ok(state);
+        } else if let Some(state) = layout.read_snapshot().await? {
+            return Ok(state);
+        }
+    }
+    fail!(KEEPER_EXCEPTION, "{} holds the remains of a table that can be neither joined nor cleared", config.path)
+}
+
+fn check_same_structure(ours: &TableSchema, theirs: &TableSchema, path: &str) -> Result<()> {
+    let (ours, theirs) =
+        ([columns_text(ours), metadata_text(ours)].concat(), [columns_text(theirs), metadata_text(theirs)].concat());
+    match ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs) {
+        Some((ours, theirs)) => {
+            fail!(METADATA_MISMATCH, "The table at {path} has '{theirs}' where this one has '{ours}'")
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,109 @@
+//! Telling the log what this disk holds, and clearing the disk of what is past.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pando_types::Result;
+use tokio::time::timeout;
+
+use super::{Inner, Table};
+use crate::attempts::Fate;
+use crate::fold::{Change, PartRecord};
+use crate::names::{Id, PartId};
+use crate::ranges::Ranges;
+
+/// Reports gather for this long, and meanwhile ride on any other entry. It bounds how long an answer goes unnoted.
+const GATHERING: Duration = Duration::from_millis(250);
+
+/// What becomes of a part that this disk has no use for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Disposal {
+    Delete,
+    /// The log cannot vouch that its rows are elsewhere or unwanted.
+    Detach,
+}
+
+impl Table {
+    pub(super) async fn tidy(self: Arc<Self>) {
+        loop {
+            // Only after joining is the state known to include every writer whose parts are here.
+            self.changed.until(|| self.look(|inner| inner.joined).then_some(())).await;
+            let (changed, answered) = (self.changed.next(), self.host.attempts.news.next());
+            match self.tidy_once().await {
+                Err(error) => self.pause_after(&error).await,
+                Ok(false) => {}
+                Ok(true) => {
+                    let awaits_answers = self.look(|inner| inner.state.ledger.open_attempts().next().is_some());
+                    tokio::select! {
+                        biased;
+                        () = changed => {}
+                        () = answered, if awaits_answers => {}
+                    }
+                }
+            }
+            let _ = timeout(GATHERING, self.report_now.notified()).await;
+        }
+    }
+
+    /// Returns whether all is done; it is not while queries still read parts that are past.
+    async fn tidy_once(self: &Arc<Self>) -> Result<bool> {
+        // Strays go first: once the new state is saved, nothing else says that they are not simply past.
+        let strays = self.look(|inner| self.unwanted(inner)).into_iter().filter(|(_, how)| *how == Disposal::Detach);
+        self.dispose(strays.collect()).await?;
+        let reported = if self.look(|inner| inner.obstacle.is_none()) { self.report().await } else { Ok(()) };
+
+        // The saved state must never list a part that is gone, or a lost log could not be restored from it.
+        let unwanted = self.look(|inner| self.unwanted(inner));
+        self.save_state().await?;
+        let all_gone = self.dispose(unwanted).await?;
+        reported.map(|()| all_gone)
+    }
+
+    /// What the log should be told, if there is anything. An empty list still asks for an entry, for its progress.
+    pub(super) fn reports(&self, inner: &Inner) -> Option<Vec<Change>> {
+        let (mut gained, mut lost, mut listed) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for record in inner.state.roots().flat_map(|root| root.tree_for(self.disk)) {
+            listed.insert(record.id);
+            match (inner.local.contains_key(&record.id), record.holders.contains(&self.disk)) {
+                (true, false) => gained.push(record.id),
+                (false, true) => lost.push(record.id),
+                _ => {}
+            }
+        }
+        let mut answered = BTreeMap::<Id, Ranges>::new();
+        for attempt in
+            inner.state.ledger.open_attempts().filter(|attempt| self.host.attempts.fate(*attempt) == Fate::Answered)
+        {
+            answered.entry(attempt.initiator).or_default().insert(attempt.serial);
+        }
+        let mut reports =
+            Vec::from_iter(answered.into_iter().map(|(initiator, serials)| Change::Answered { initiator, serials }));
+        reports.extend((!gained.is_empty()).then_some(Change::Holds { parts: gained }));
+        reports.extend((!lost.is_empty()).then_some(Change::Lacks { parts: lost }));
+
+        let is_abandoned = |id: &PartId| {
+            let dropped =
+                id.writer == self.writer && !inner.progress.staged.contains(id.serial) && !listed.contains(id);
+            dropped && inner.state.may_be_added(*id) == Some(true)
+        };
+        (!reports.is_empty() || inner.local.keys().any(is_abandoned)).then_some(reports)
+    }
+
+    pub(super) fn unwanted(&self, inner: &Inner) -> BTreeMap<PartId, Disposal> {
+        let wanted = BTreeSet::from_iter(
+            inner.state.roots().flat_map(|root| root.tree_for(self.disk)).map(|record: &PartRecord| record.id),
+        );
+        let others = inner.local.iter().filter(|(id, _)| !wanted.contains(id));
+        let disposals = others.filter_map(|(id, local)| {
+            let given_up = || inner.state.lost.iter().any(|(lost, _)| lost == id);
+            match inner.state.may_be_added(*id) {
+                _ if local.stray || given_up() => Some((*id, Disposal::Detach)),
+                Some(true) => None,
+                None if local.name.is_none() => Some((*id, Disposal::Detach)),
+                _ => Some((*id, Disposal::Delete)),
+            }
+        });
+        disposals.collect()
+    }
+}

@@ -54,6 +54,7 @@ pub use mutation::{Command, Mutation, mutate, try_mutations};
 pub use part::{Part, PartImport};
 pub use predicate::{Mapping, Predicate, RisingFunction, Subject, Test};
 pub use read::{Morsel, MorselReader, Snapshot, SnapshotPart};
+pub use rows::plain_bytes;
 pub use schema::{
     Column, ColumnDefault, ColumnId, DefaultKind, MergeRule, RowTtl, SkipIndex, SkipIndexKind, TableSchema,
 };

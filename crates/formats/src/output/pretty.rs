@@ -71,6 +71,8 @@ impl Writer {
             };
             let middle = widths.iter().enumerate().map(cell).join(&joint.to_string());
             match grid {
+                // ClickHouse ends the header one space sooner than the rows.
+                Grid::Space if cells == names => writeln!(out, "{label:>margin$}{}", &middle[..middle.len() - 1]),
                 Grid::Space => writeln!(out, "{label:>margin$}{middle}"),
                 _ => writeln!(out, "{label:>margin$}{left}{middle}{right}"),
             }

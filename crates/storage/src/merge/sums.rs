@@ -58,15 +58,17 @@ impl Folding {
 
     pub fn fold(&self, schema: &CompiledSchema, rows: &mut Arranged<impl Rows>, groups: &[&[u32]]) -> Result<()> {
         let mut folded = Vec::new();
-        // As in ClickHouse, a row goes if it has sums and all of them come to nothing.
+        // As in ClickHouse, a row goes if it has only sums, and all of them come to nothing.
         let mut significant = BooleanBuffer::new_unset(groups.len());
         for column in &self.summed {
             let (sums, nonzero) = sum(&rows.column(column)?, groups);
-            significant |= &nonzero;
+            // The nothing of a Nullable column is NULL, not zero.
+            let present = || (0..sums.len()).map(|group| sums.is_valid(group)).collect();
+            significant |= &if column.ty.is_nullable() { present() } else { nonzero };
             folded.push((column, sums));
         }
         for map in &self.maps {
-            significant |= &map.fold(rows, groups, &mut folded)?;
+            map.fold(rows, groups, &mut folded)?;
         }
         if !self.states.is_empty() {
             let order = UInt32Array::from(groups.concat());
@@ -81,7 +83,7 @@ impl Folding {
             }
         }
         rows.pick(groups.iter().map(|group| group[0]).collect())?;
-        let drops_zeros = self.states.is_empty() && !folded.is_empty();
+        let drops_zeros = self.states.is_empty() && self.maps.is_empty() && !folded.is_empty();
         folded.into_iter().for_each(|(column, values)| rows.replace(column, values));
         if drops_zeros { rows.retain(&significant) } else { Ok(()) }
     }
@@ -95,7 +97,7 @@ fn sum(values: &dyn Array, groups: &[&[u32]]) -> (ArrayRef, BooleanBuffer) {
             present.map(|row| values.value(row)).reduce(ArrowNativeTypeOp::add_wrapping)
         };
         let sums = groups.iter().map(total).collect::<PrimitiveArray<T>>().with_data_type(values.data_type().clone());
-        let nonzero = sums.iter().map(|sum| sum.is_none_or(|sum| !sum.is_zero())).collect();
+        let nonzero = sums.iter().map(|sum| sum.is_some_and(|sum| !sum.is_zero())).collect();
         (Arc::new(sums), nonzero)
     }
     downcast_primitive_array! {
@@ -117,13 +119,8 @@ impl SummedMap {
         (keys_fit && values_fit && !values.is_empty()).then_some(Self { keys, values })
     }
 
-    /// Adds the folded columns to `out`, and says which groups have entries left.
-    fn fold<'a>(
-        &'a self,
-        rows: &dyn Rows,
-        groups: &[&[u32]],
-        out: &mut Vec<(&'a Column, ArrayRef)>,
-    ) -> Result<BooleanBuffer> {
+    /// Adds the folded columns to `out`. An entry whose sums are all zero goes.
+    fn fold<'a>(&'a self, rows: &dyn Rows, groups: &[&[u32]], out: &mut Vec<(&'a Column, ArrayRef)>) -> Result<()> {
         let order = UInt32Array::from(groups.concat());
         let lists: Vec<_> =
             self.keys.iter().chain(&self.values).map(|column| take(&rows.column(column)?, &order)).try_collect()?;
@@ -151,6 +148,6 @@ impl SummedMap {
         for (column, items) in self.keys.iter().chain(&self.values).zip(items) {
             out.push((column, list_array(offsets.clone(), items?)?));
         }
-        Ok(lengths.iter().map(|&length| length > 0).collect())
+        Ok(())
     }
 }

@@ -1,0 +1,174 @@
+//! Blocks give back what went in, whatever the values' shape and whichever rows are asked for.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt32Array, UInt64Array};
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::datatypes::{DataType as Arrow, Float64Type};
+use pando_storage::encoding::{Block, BlockEncoder, Compression, Selection};
+use pando_types::{DataType, Error, Value};
+use rand::prelude::*;
+
+const TYPES: [&str; 20] = [
+    "UInt8",
+    "Int8",
+    "UInt16",
+    "Int16",
+    "UInt32",
+    "Int32",
+    "UInt64",
+    "Int64",
+    "Float32",
+    "Float64",
+    "Decimal(38, 2)",
+    "String",
+    "String",
+    "Nullable(String)",
+    "Nullable(Int32)",
+    "Nullable(Float64)",
+    "Array(String)",
+    "Array(Array(Nullable(UInt16)))",
+    "Map(String, Int64)",
+    "Tuple(String, Float32, Array(UInt8))",
+];
+
+/// Numbers in one of the shapes that the encodings are for.
+fn numbers(random: &mut StdRng) -> impl FnMut() -> u64 + use<> {
+    let (mut random, mut current) = (StdRng::from_rng(random), random.random::<u64>());
+    let (shape, mask) = (random.random_range(0..7), u64::MAX >> random.random_range(0..64));
+    let palette: Vec<u64> = (0..random.random_range(1..200)).map(|_| random.random()).collect();
+    move || {
+        current = match shape {
+            0 => current,
+            1 => random.random::<u64>() & mask,
+            2 => (random.random::<u64>() & mask).wrapping_sub(mask / 2),
+            3 => current.wrapping_add(random.random::<u64>() & mask & 0xff),
+            4 if random.random_ratio(1, 30) => random.random(),
+            4 => current,
+            5 if random.random_ratio(1, 8) => random.random(),
+            5 => palette[0],
+            _ => *palette.choose(&mut random).unwrap(),
+        };
+        current
+    }
+}
+
+fn value(ty: &DataType, number: u64, style: u64) -> Value {
+    let mixed = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    match (ty.base(), ty.to_arrow()) {
+        _ if ty.is_nullable() && mixed.is_multiple_of(5) => Value::Null,
+        (DataType::Tuple(elements), _) => {
+            Value::Tuple(elements.iter().map(|element| value(&element.ty, number, style)).collect())
+        }
+        _ if let Some(element) = ty.element() => {
+            Value::Array((0..mixed % 4).map(|at| value(&element, number ^ at, style)).collect())
+        }
+        (_, Arrow::BinaryView) => match style % 4 {
+            0 => format!("https://site{}.example.com/{mixed}", number % 97).into(),
+            1 => number.to_le_bytes()[..mixed as usize % 9].into(),
+            2 => format!("{number} of the same long sentence, again and again; ").repeat(mixed as usize % 4).into(),
+            _ => "\0".repeat(mixed as usize % 15).into(),
+        },
+        (_, Arrow::Float32 | Arrow::Float64) if style.is_multiple_of(3) || mixed.is_multiple_of(50) => {
+            f64::from_bits(number).into()
+        }
+        (_, Arrow::Float32 | Arrow::Float64) => (f64::from(number as i16) / 100.0).into(),
+        (_, Arrow::Decimal128(..)) => (i128::from(number as i64) << (style % 2 * 50)).into(),
+        (_, arrow) => match 64 - 8 * arrow.primitive_width().unwrap() {
+            spare if arrow.is_signed_integer() => ((number as i64) << spare >> spare).into(),
+            spare => (number << spare >> spare).into(),
+        },
+    }
+}
+
+fn parsed(bytes: Vec<u8>, array: &dyn Array) -> Block {
+    Block::parse(Buffer::from_vec(bytes), array.data_type(), array.len()).unwrap()
+}
+
+fn encoded(array: &dyn Array) -> Vec<u8> {
+    BlockEncoder::new(Compression::Automatic).encode(array).unwrap()
+}
+
+fn filtered(array: &dyn Array, mask: &BooleanBuffer) -> ArrayRef {
+    arrow::compute::filter(array, &BooleanArray::new(mask.clone(), None)).unwrap()
+}
+
+#[test]
+fn any_rows_of_any_block_read_back_and_filter_as_they_were() {
+    for seed in 0..600 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let ty: DataType = TYPES[seed as usize % TYPES.len()].parse().unwrap();
+        let rows = *[1, 17, 130, 1024, 2500, 9000].choose(&mut random).unwrap();
+        let (mut next, style) = (numbers(&mut random), random.random());
+        let values: Vec<_> = (0..rows + 3).map(|_| value(&ty, next(), style)).collect();
+        let array = Value::to_array(&ty, &values).unwrap().slice(3, rows);
+        let compression =
+            [Compression::None, Compression::Lz4, Compression::Zstd(1)].get(random.random_range(0..9)).copied();
+        let block = parsed(BlockEncoder::new(compression.unwrap_or_default()).encode(&array).unwrap(), &array);
+        assert_eq!(&block.read(&Selection::all(0..rows)).unwrap(), &array, "seed {seed}");
+
+        for share in [0.0, 0.01, 0.4, 0.97, 1.0] {
+            let start = random.random_range(0..rows);
+            let range = start..random.random_range(start..=rows);
+            let mask: BooleanBuffer = range.clone().map(|_| random.random_bool(share)).collect();
+            let (selection, within) = (Selection::new(range.clone(), Some(&mask)), array.slice(start, range.len()));
+            let read = block.read(&selection).unwrap();
+            read.to_data().validate_full().unwrap();
+            assert_eq!(&read, &filtered(&within, &mask), "seed {seed}");
+
+            let pivot = Value::from_array(&array, start);
+            let passes = |values: &ArrayRef| {
+                Ok::<BooleanBuffer, Error>(Value::all_of(values).iter().map(|value| *value >= pivot).collect())
+            };
+            assert_eq!(block.test(&selection, &passes).unwrap(), &passes(&within).unwrap() & &mask, "seed {seed}");
+        }
+        let kept: BooleanBuffer = (0..rows).map(|row| row == 0 || random.random_bool(0.8)).collect();
+        if let Some(bytes) = block.keep(&kept).unwrap() {
+            let expected = filtered(&array, &kept);
+            assert_eq!(
+                &parsed(bytes, &expected).read(&Selection::all(0..expected.len())).unwrap(),
+                &expected,
+                "seed {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn floats_keep_their_bits() {
+    let special = [-0.0, f64::NAN, -f64::NAN, f64::INFINITY, f64::MIN_POSITIVE / 2.0, f64::MAX, 1e19];
+    let array = Float64Array::from_iter_values(
+        (0..5000).map(|row| special.get(row % 100).copied().unwrap_or(row as f64 / 10.0)),
+    );
+    let read = parsed(encoded(&array), &array).read(&Selection::all(0..5000)).unwrap();
+    assert_eq!(read.as_primitive::<Float64Type>().values().inner(), array.values().inner());
+}
+
+#[test]
+fn regular_values_take_few_bits() {
+    let mut random = StdRng::seed_from_u64(1);
+    let bits = |array: &dyn Array| 8.0 * encoded(array).len() as f64 / array.len() as f64;
+    let mut integers = |value: fn(u64, u64) -> u64| {
+        bits(&UInt64Array::from_iter_values((0..65_536).map(|row| value(row, random.random()))))
+    };
+    assert!(integers(|_, _| 1 << 40) < 0.01, "constant");
+    assert!(integers(|row, _| 1_700_000_000 + row * 1000) < 0.2, "even steps");
+    assert!(integers(|row, _| (row / 500).wrapping_mul(0x9e37_79b9_7f4a_7c15)) < 0.3, "runs");
+    assert!(integers(|_, noise| (1 << 50) + noise % 1000) < 10.2, "a narrow range");
+    assert!(integers(|_, noise| (noise % 8).wrapping_mul(0x9e37_79b9_7f4a_7c15)) < 3.2, "few values");
+    assert!(integers(|_, noise| if noise % 50 == 0 { noise } else { 0 }) < 2.6, "mostly zero");
+    let cents = UInt32Array::from_iter_values((0..65_536).map(|_| random.random_range(0..100_000)));
+    assert!(bits(&cents.unary::<_, Float64Type>(|cents| f64::from(cents) / 100.0)) < 18.0, "prices");
+    let urls: Vec<_> = (0..20_000).map(|_| value(&DataType::String, random.random(), 0)).collect();
+    assert!(bits(&Value::to_array(&DataType::String, &urls).unwrap()) < 8.0 * 13.0, "addresses of 37 bytes");
+}
+
+#[test]
+fn a_block_that_is_cut_short_is_refused() {
+    for ty in TYPES {
+        let (ty, mut next) = (ty.parse::<DataType>().unwrap(), numbers(&mut StdRng::seed_from_u64(3)));
+        let array = Value::to_array(&ty, &(0..300).map(|_| value(&ty, next(), 1)).collect::<Vec<_>>()).unwrap();
+        let bytes = encoded(&array);
+        for length in 0..bytes.len() {
+            assert!(Block::parse(Buffer::from(&bytes[..length]), array.data_type(), 300).is_err(), "{ty} at {length}");
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Storage, tested through real parts.
+
+mod arithmetic;
+mod durability;
+mod encoding;
+mod engines;
+mod fixture;
+mod merges;
+mod mutations;
+mod pruning;

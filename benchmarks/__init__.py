@@ -1,0 +1,1 @@
+"""Pando measured beside ClickHouse. `scripts/bench` runs these."""

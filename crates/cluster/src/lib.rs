@@ -20,6 +20,7 @@ mod credentials;
 pub mod ddl;
 mod macros;
 mod pattern;
+pub mod spool;
 mod tls;
 mod topology;
 

@@ -30,6 +30,8 @@ pub struct Shard {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replica {
     pub address: Address,
+    /// What the host resolved to when the configuration was read. Each connection looks it up anew.
+    pub ip: Option<IpAddr>,
     pub user: String,
     pub password: Secret,
     pub secure: bool,

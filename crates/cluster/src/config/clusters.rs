@@ -62,6 +62,7 @@ impl Reader<'_> {
         let default_database = element.text_of("default_database");
         Ok(Replica {
             is_local: self.this_node.is_at(&address),
+            ip: address.resolve().first().copied(),
             address,
             user: element.text_of("user").unwrap_or_else(|| "default".to_owned()),
             password: element.secret("password"),

@@ -14,6 +14,7 @@ use pando_types::{Result, TimeZone, error};
 
 pub use self::users::{Constraint, Profile, User};
 pub(crate) use self::xml::Element;
+use self::xml::Sources;
 use crate::{Address, Cluster, Macros, Secret, ThisNode, Tls};
 
 /// The top-level elements that are read. Any other is listed as having no effect, unless it is refused.
@@ -82,6 +83,7 @@ const DEFAULT_DROP_LIMIT: u64 = 50_000_000_000;
 pub struct Config {
     /// The main file, which is read again to pick up changes.
     pub file: PathBuf,
+    sources: Sources,
     /// The data folder.
     pub path: PathBuf,
     pub user_files_path: PathBuf,
@@ -148,7 +150,8 @@ impl Config {
     /// Reads the files and looks up the clusters' hosts, so it may block.
     pub fn load(file: &Path) -> Result<Self> {
         let file = std::path::absolute(file)?;
-        let root = Element::load(&file, None)?;
+        let mut sources = Sources::default();
+        let root = Element::load(&file, None, &mut sources)?;
         root.refuse(REFUSED)?;
         let seconds = |name, default| root.get(name).map(|value| Duration::from_secs(value.unwrap_or(default)));
         let text = |name, default: &str| root.text_of(name).unwrap_or_else(|| default.to_owned());
@@ -194,9 +197,31 @@ impl Config {
             default_replica_name: text("default_replica_name", "{replica}"),
             clusters: clusters::read(&root, &this_node)?,
             this_node,
-            users: users::read(&root)?,
+            users: users::read(&root, &mut sources)?,
             without_effect: unread.map(|child| child.name.clone()).collect(),
             file,
+            sources,
+        })
+    }
+
+    /// Whether any of the files has changed since it was read.
+    pub fn is_stale(&self) -> bool {
+        self.sources.have_changed()
+    }
+
+    /// Reads the files again, and takes from them what can change while the server runs.
+    pub fn reload(&self) -> Result<Self> {
+        let new = Self::load(&self.file)?;
+        Ok(Self {
+            sources: new.sources,
+            clusters: new.clusters,
+            users: new.users,
+            macros: new.macros,
+            merge_tree: new.merge_tree,
+            max_concurrent_queries: new.max_concurrent_queries,
+            max_table_size_to_drop: new.max_table_size_to_drop,
+            max_partition_size_to_drop: new.max_partition_size_to_drop,
+            ..self.clone()
         })
     }
 

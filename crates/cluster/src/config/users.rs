@@ -10,7 +10,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::Element;
+use super::xml::{Element, Sources};
 
 /// The most profiles in a chain of inheritance. One that inherits from itself ends here.
 const MAX_INHERITANCE: usize = 16;
@@ -85,11 +85,12 @@ impl User {
 }
 
 /// Reads the users from the file that `config` names, or else from `config` itself.
-pub fn read(config: &Element) -> Result<BTreeMap<String, Arc<User>>> {
+pub fn read(config: &Element, sources: &mut Sources) -> Result<BTreeMap<String, Arc<User>>> {
     let directories = config.child("user_directories");
     directories.map(|directories| directories.refuse(&["ldap", "replicated"])).transpose()?;
     let named = config.child("users_config").or_else(|| directories?.child("users_xml")?.child("path"));
-    let loaded = named.map(|file| Element::load(&file.path(), config.include_file().as_deref())).transpose()?;
+    let loaded =
+        named.map(|file| Element::load(&file.path(), config.include_file().as_deref(), sources)).transpose()?;
     let root = loaded.as_ref().unwrap_or(config);
     if root.under("users").is_empty() {
         return Err(root.mistake("there are no <users>; name their file in <users_config>"));

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use pando_types::text::parse_bool;
 use pando_types::{Error, Result, error};
@@ -18,6 +19,25 @@ const MAX_DEPTH: usize = 64;
 /// Attributes that say how to merge an element, and so play no part in matching it.
 const DIRECTIVES: &[&str] = &["replace", "remove", "incl", "from_env", "from_zk", "optional"];
 
+/// The files and folders that were read, each with its time of change just before.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(Vec<(PathBuf, Option<SystemTime>)>);
+
+impl Sources {
+    fn note<'a>(&mut self, path: &'a Path) -> &'a Path {
+        self.0.push((path.to_owned(), modified(path)));
+        path
+    }
+
+    pub fn have_changed(&self) -> bool {
+        self.0.iter().any(|(path, then)| modified(path) != *then)
+    }
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
 #[derive(Clone, Debug)]
 pub struct Element {
     pub name: String,
@@ -30,15 +50,14 @@ pub struct Element {
 
 impl Element {
     /// Reads `x.xml`, and then the files in `x.d` and `conf.d` beside it in the order of their names.
-    pub fn load(file: &Path, include_from: Option<&Path>) -> Result<Self> {
-        let mut root = Self::read(file)?;
-        for path in overrides(file)? {
-            root.merge(Self::read(&path)?);
+    pub fn load(file: &Path, include_from: Option<&Path>, sources: &mut Sources) -> Result<Self> {
+        let mut root = Self::read(sources.note(file))?;
+        for path in overrides(file, sources)? {
+            root.merge(Self::read(sources.note(&path))?);
         }
-        let include_file = root.include_file().or(include_from.map(Path::to_owned));
-        let include_file =
-            include_file.or_else(|| Some(PathBuf::from(DEFAULT_INCLUDE_FILE)).filter(|file| file.exists()));
-        root.substitute(include_file.map(|file| Self::read(&file)).transpose()?.as_ref(), 0)?;
+        let default = || Some(PathBuf::from(DEFAULT_INCLUDE_FILE)).filter(|file| sources.note(file).exists());
+        let include_file = root.include_file().or(include_from.map(Path::to_owned)).or_else(default);
+        root.substitute(include_file.map(|file| Self::read(sources.note(&file))).transpose()?.as_ref(), 0)?;
         Ok(root)
     }
 
@@ -224,9 +243,11 @@ impl Element {
     }
 }
 
-fn overrides(file: &Path) -> Result<Vec<PathBuf>> {
+fn overrides(file: &Path, sources: &mut Sources) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for folder in [file.with_extension("d"), file.with_file_name("conf.d")].iter().filter(|folder| folder.is_dir()) {
+    for folder in
+        [file.with_extension("d"), file.with_file_name("conf.d")].iter().filter(|folder| sources.note(folder).is_dir())
+    {
         for entry in std::fs::read_dir(folder).map_err(|error| Error::from(error).context(folder.display()))? {
             let path = entry?.path();
             let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));

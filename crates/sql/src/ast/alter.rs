@@ -133,3 +133,41 @@ impl ColumnProperty {
         }
     }
 }
+
+impl AlterCommand {
+    /// The condition and the new values of a `DELETE` or an `UPDATE`.
+    pub fn mutation_exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let (condition, assignments) = match self {
+            Self::Delete { condition, .. } => (Some(condition), Default::default()),
+            Self::Update { condition, assignments, .. } => (Some(condition), &mut assignments[..]),
+            _ => (None, Default::default()),
+        };
+        assignments.iter_mut().map(|(_, value)| value).chain(condition)
+    }
+
+    /// The `IN PARTITION` that limits a change to rows.
+    pub fn limited_to(&self) -> Option<&Partition> {
+        match self {
+            Self::ClearColumn { partition, .. }
+            | Self::MaterializeColumn { partition, .. }
+            | Self::MaterializeIndex { partition, .. }
+            | Self::MaterializeTtl { partition }
+            | Self::Delete { partition, .. }
+            | Self::Update { partition, .. } => partition.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether it moves or removes whole parts.
+    pub fn is_about_parts(&self) -> bool {
+        matches!(
+            self,
+            Self::DropPartition(_)
+                | Self::DetachPartition(_)
+                | Self::DropDetachedPartition(_)
+                | Self::AttachPartition { .. }
+                | Self::ReplacePartition { .. }
+                | Self::MovePartition { .. }
+        )
+    }
+}

@@ -1,0 +1,279 @@
+//! One statement on its way through the node.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::array::RecordBatch;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use http::HeaderMap;
+use pando_cluster::ddl::Entry;
+use pando_query::{QueryContext, QueryResult, Table};
+use pando_sql::{Parameters, Setting, Statement, StatementKind, TableKind, TableName};
+use pando_sql::{parse_statement, parse_statement_with};
+use pando_types::{Field, Result, Settings, error, fail};
+use uuid::Uuid;
+
+use crate::catalog::Relation;
+use crate::insert::{Insertion, Receipt};
+use crate::processes::{Process, Tally, Ticket};
+use crate::secrets::hide_passwords;
+use crate::settings::{ALLOW_DDL, MAX_EXECUTION_TIME, READONLY, SESSION_TIMEZONE};
+use crate::tables::Scope;
+use crate::{Node, Session, settings};
+
+/// What comes with a statement's text.
+#[derive(Default)]
+pub struct Request {
+    pub query_id: Option<String>,
+    pub database: Option<String>,
+    pub settings: Vec<(String, String)>,
+    pub parameters: Parameters,
+    /// Refuses any statement that writes, as for an HTTP GET.
+    pub read_only: bool,
+    /// Tables that the client sent along, by name.
+    pub tables: Vec<(String, Vec<Field>, Vec<RecordBatch>)>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one for each statement, and it is never stored")]
+pub enum Response {
+    Done,
+    Rows(QueryResult),
+    /// An `INSERT` that waits for its rows.
+    Insert(Insertion),
+    Inserted(Receipt),
+}
+
+/// A statement that has been admitted. It counts as running until the last clone is dropped.
+#[derive(Clone)]
+pub struct Job {
+    pub node: Arc<Node>,
+    pub statement: Arc<Statement>,
+    pub context: QueryContext,
+    /// Whether the client named the query, which makes it recognisable when it is sent again.
+    pub chosen_query_id: bool,
+    pub(crate) session: Session,
+    /// The entry of the DDL queue that this carries out.
+    pub(crate) ddl: Option<Arc<Entry>>,
+    ticket: Arc<Ticket>,
+}
+
+/// Who a job comes from.
+#[derive(PartialEq)]
+enum Origin {
+    Client,
+    Node,
+}
+
+impl Session {
+    /// Parses a statement and checks that the user may run it.
+    pub fn prepare(&self, text: &[u8], mut request: Request) -> Result<Job> {
+        let statement = parse_statement_with(text, &std::mem::take(&mut request.parameters))?;
+        let text = String::from_utf8_lossy(&text[..statement.data_offset().unwrap_or(text.len())]);
+        self.admit(statement, text.trim(), request, Origin::Client)
+    }
+
+    fn admit(&self, statement: Statement, text: &str, request: Request, origin: Origin) -> Result<Job> {
+        if let Some(database) = &request.database {
+            self.check_database(database)?;
+        }
+        let tables =
+            request.tables.into_iter().map(|(name, fields, batches)| (name, Table::of_batches(&fields, batches)));
+        let mut context = self.context(tables.collect());
+        let chosen_query_id = request.query_id.filter(|id| !id.is_empty()).map(|id| context.query_id = id).is_some();
+        context.database = request.database.unwrap_or(context.database);
+
+        let sent = request.settings.into_iter().map(|(name, value)| Setting { name, value: Some(value) });
+        for changes in [sent.collect(), query_settings(&statement)] {
+            settings::apply(&changes, &mut context.settings, &self.user.profile)?;
+        }
+        if let zone = context.settings.get(SESSION_TIMEZONE)
+            && !zone.is_empty()
+        {
+            context.zone = zone.parse()?;
+        }
+        check_allowed(&statement, &context.settings, request.read_only)?;
+
+        let process = Process {
+            query_id: context.query_id.clone(),
+            user: context.user.clone(),
+            peer: self.peer,
+            database: context.database.clone(),
+            text: hide_passwords(&statement).map_or_else(|| text.to_owned(), |hidden| hidden.to_string()),
+            is_initial: origin == Origin::Client,
+            settings: context.settings.clone(),
+            progress: context.progress.clone(),
+            tally: Tally::default(),
+        };
+        // A node's request is part of a statement that was let in elsewhere, and KILL is the way out of an overload.
+        let is_limited = origin == Origin::Client && !matches!(statement.kind, StatementKind::Kill { .. });
+        let limit = if is_limited { self.node.config().max_concurrent_queries } else { 0 };
+        let ticket = Arc::new(self.node.processes.enter(process, limit)?);
+        let (node, statement) = (self.node.clone(), Arc::new(statement));
+        Ok(Job { node, statement, context, chosen_query_id, session: self.unlocked(), ddl: None, ticket })
+    }
+
+    pub(crate) fn context(&self, sent_tables: BTreeMap<String, Table>) -> QueryContext {
+        let state = self.state.lock();
+        QueryContext {
+            catalog: Arc::new(Scope { session: self.unlocked(), sent_tables }),
+            query_id: Uuid::new_v4().to_string(),
+            user: self.user.name.clone(),
+            database: state.database.clone(),
+            settings: state.settings.clone(),
+            zone: self.node.config().timezone,
+            progress: Arc::default(),
+            inserted: None,
+        }
+    }
+}
+
+/// The statement's settings. Those of `CREATE TABLE … SETTINGS` may be the query's as well as the table's.
+fn query_settings(statement: &Statement) -> Vec<Setting> {
+    let mixed = match &statement.kind {
+        StatementKind::CreateTable(create) => &create.storage.settings[..],
+        _ => &[],
+    };
+    mixed
+        .iter()
+        .filter(|setting| settings::is_query_only(&setting.name))
+        .chain(statement.all_settings())
+        .cloned()
+        .collect()
+}
+
+fn check_allowed(statement: &Statement, settings: &Settings, read_only_request: bool) -> Result<()> {
+    use StatementKind as Kind;
+    let readonly = match settings.get(READONLY) {
+        0 if read_only_request => 2,
+        level => level,
+    };
+    let (writes, defines) = match &statement.kind {
+        Kind::Query(_) | Kind::Explain(_) | Kind::Show(_) | Kind::Describe(_) | Kind::Use(_) | Kind::Set(_) => {
+            (false, false)
+        }
+        Kind::ShowCreateTable(_) | Kind::ShowCreateDatabase(_) | Kind::ExistsTable(_) | Kind::ExistsDatabase(_) => {
+            (false, false)
+        }
+        Kind::Check { .. } => (false, false),
+        // Its rights depend on whose query it finds.
+        Kind::Kill { target: pando_sql::KillTarget::Query, .. } => (statement.cluster.is_some(), false),
+        Kind::CreateTable(create) if create.kind == TableKind::Temporary => (readonly == 1, false),
+        Kind::Insert(_) | Kind::System(_) | Kind::Kill { .. } => (true, false),
+        _ => (true, true),
+    };
+    if writes && readonly > 0 {
+        let hint = if read_only_request { ". A request that writes must be a POST" } else { "" };
+        fail!(READONLY, "Cannot execute query in readonly mode{hint}");
+    }
+    if defines && !settings.get(ALLOW_DDL) {
+        fail!(QUERY_IS_PROHIBITED, "Cannot execute query. DDL queries are prohibited for the user");
+    }
+    Ok(())
+}
+
+impl Node {
+    /// Admits a statement that another node has sent, as the user that the headers prove.
+    pub(crate) fn admit_job(
+        self: &Arc<Self>,
+        headers: &HeaderMap,
+        peer: Option<IpAddr>,
+        settings: &Settings,
+        text: &str,
+    ) -> Result<Job> {
+        let session = Session::new(self, self.config().admit(headers, peer)?, peer)?;
+        session.admit(parse_statement(text)?, text, Request::with(settings), Origin::Node)
+    }
+
+    /// Admits an entry of the DDL queue, as the user who sent it.
+    pub(crate) fn admit_entry(self: &Arc<Self>, entry: &Entry) -> Result<Job> {
+        let user = self.config().users.get(&entry.user).cloned();
+        let user = user.ok_or_else(|| error!(AUTHENTICATION_FAILED, "There is no user {} on this host", entry.user))?;
+        let session = Session::new(self, user, None)?;
+        session.state.lock().database.clone_from(&entry.database);
+        let job = session.admit(
+            parse_statement(&entry.query)?,
+            &entry.query,
+            Request::with(&entry.settings),
+            Origin::Node,
+        )?;
+        Ok(Job { ddl: Some(Arc::new(entry.clone())), ..job })
+    }
+
+    /// The same for a job that is only looked at, and so is left out of the query log.
+    pub(crate) fn peek_at_entry(self: &Arc<Self>, entry: &Entry) -> Result<Job> {
+        let job = self.admit_entry(entry)?;
+        job.ticket.leave_out_of_log();
+        Ok(job)
+    }
+}
+
+impl Request {
+    fn with(settings: &Settings) -> Self {
+        let settings = settings.changed().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        Self { settings, ..Self::default() }
+    }
+}
+
+impl Job {
+    /// Runs the statement. Dropping the future, or the stream of rows, cancels a query.
+    pub async fn run(&self) -> Result<Response> {
+        Ok(match self.supervise(Box::pin(self.execute())).await? {
+            Response::Rows(result) => Response::Rows(self.supervise_rows(result)),
+            other => other,
+        })
+    }
+
+    /// Runs part of the statement until it ends, is killed or runs out of time. A panic fails only this statement.
+    pub async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Tally { began, killed, error, .. } = &self.ticket.process.tally;
+        let limit = self.context.settings.get(MAX_EXECUTION_TIME);
+        let outcome = tokio::select! {
+            biased;
+            () = killed.cancelled() => Err(error!(QUERY_WAS_CANCELLED, "Query was cancelled")),
+            () = async { tokio::time::sleep(limit.saturating_sub(began.elapsed())).await }, if !limit.is_zero() => {
+                Err(error!(TIMEOUT_EXCEEDED, "Timeout exceeded: max_execution_time is {} seconds", limit.as_secs_f64()))
+            }
+            outcome = AssertUnwindSafe(work).catch_unwind() => {
+                outcome.unwrap_or_else(|_| Err(error!(LOGICAL_ERROR, "The statement panicked; the server's log says where")))
+            }
+        };
+        outcome.inspect_err(|failure| *error.lock() = Some(failure.clone()))
+    }
+
+    fn supervise_rows(&self, result: QueryResult) -> QueryResult {
+        let batches = stream::try_unfold((self.clone(), result.batches), |(job, mut batches)| async move {
+            let Some(batch) = job.supervise(batches.try_next()).await? else { return Ok(None) };
+            job.ticket.process.tally.result_rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+            Ok(Some((batch, (job, batches))))
+        });
+        QueryResult { batches: batches.boxed(), ..result }
+    }
+
+    pub fn add_written(&self, rows: u64, bytes: u64) {
+        self.ticket.process.tally.written_rows.fetch_add(rows, Ordering::Relaxed);
+        self.ticket.process.tally.written_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Rows and bytes.
+    pub fn written(&self) -> (u64, u64) {
+        let tally = &self.ticket.process.tally;
+        (tally.written_rows.load(Ordering::Relaxed), tally.written_bytes.load(Ordering::Relaxed))
+    }
+
+    /// The name with its database, which the user must be allowed to use.
+    pub(crate) fn qualify(&self, name: &TableName) -> Result<TableName> {
+        self.session.qualify(name, &self.context.database)
+    }
+
+    /// A temporary table, or one in the catalog.
+    pub(crate) fn relation(&self, name: &TableName) -> Result<Arc<Relation>> {
+        self.session.relation(name, &self.context.database)
+    }
+
+    pub(crate) fn ddl_id(&self) -> Option<&str> {
+        self.ddl.as_ref().map(|entry| entry.id.as_str())
+    }
+}

@@ -1,0 +1,359 @@
+//! `CREATE TABLE` and `CREATE VIEW`.
+
+use std::sync::Arc;
+
+use pando_sql::{ColumnDef, CreateTable, Expr, IfExists, Query, Select, Storage};
+use pando_sql::{TableFunction, TableKind, TableName, TableSource};
+use pando_storage::{CompileOptions, CompiledSchema, TableSchema};
+use pando_types::{Field, Result, error, fail};
+use uuid::Uuid;
+
+use crate::Job;
+use crate::catalog::{Attachment, Definition, Kind, Relation, Replica};
+use crate::insert::insert_select;
+use crate::schema::{check_columns, column_def, define_columns, define_layout, merge_rule, qualify_tables};
+use crate::settings::DEFAULT_TABLE_ENGINE;
+use crate::tables::text_argument;
+
+pub(super) fn select_all(source: TableSource) -> Query {
+    Select { projection: vec![Expr::asterisk()], from: Some(source.into()), ..Select::default() }.into()
+}
+
+pub(super) fn column_defs(fields: Vec<Field>) -> Vec<ColumnDef> {
+    fields.into_iter().map(|Field { name, ty }| ColumnDef { name, ty: Some(ty), ..ColumnDef::default() }).collect()
+}
+
+pub(super) fn unix_time() -> u32 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as u32)
+}
+
+fn definition(name: TableName, uuid: &str, kind: Kind, schema: TableSchema) -> Definition {
+    let id = Uuid::new_v4().simple().to_string();
+    Definition {
+        id,
+        uuid: uuid.to_owned(),
+        name,
+        kind,
+        schema,
+        attachment: Attachment::Attached,
+        modified: unix_time(),
+    }
+}
+
+impl Job {
+    pub(super) async fn create_table(&self, create: &CreateTable) -> Result<()> {
+        if create.kind == TableKind::Temporary {
+            return self.create_temporary(create).await;
+        }
+        let name = self.qualify(&create.name)?;
+        let is_wanted = |state: &crate::catalog::State| match (create.if_exists, state.find(&name)) {
+            (IfExists::Keep, Some(_)) => Ok(false),
+            (IfExists::Replace, Some(old)) => self.check_droppable(old).map(|()| true),
+            _ => state.check_free(&name).map(|()| true),
+        };
+        if !is_wanted(&self.node.catalog.state())? {
+            return Ok(());
+        }
+        let definitions = self.definitions(create, name.clone()).await?;
+
+        let mut made = Vec::new();
+        let outcome = async {
+            let mut edit = self.node.catalog.edit().await;
+            if !is_wanted(&edit)? {
+                return Ok(false);
+            }
+            for definition in definitions {
+                made.push(self.node.make(definition, &edit).await?);
+            }
+            // Nobody sees the table until it is full, and other statements go on meanwhile.
+            if let Some((query, target)) = rows_to_start_with(create).zip(made.last()) {
+                drop(edit);
+                self.fill(target.clone(), query, create).await?;
+                edit = self.node.catalog.edit().await;
+                if !is_wanted(&edit)? {
+                    return Ok(false);
+                }
+            }
+            edit.take(&name);
+            for relation in &made {
+                edit.check_free(&relation.name)?;
+                edit.put(relation.clone());
+            }
+            self.commit(edit).await.map(|()| true)
+        };
+        let outcome = outcome.await;
+        if outcome != Ok(true) {
+            for relation in &made {
+                self.node.bury(relation, false).await;
+            }
+        }
+        outcome.map(drop)
+    }
+
+    async fn create_temporary(&self, create: &CreateTable) -> Result<()> {
+        if create.name.database.is_some() {
+            fail!(BAD_ARGUMENTS, "A temporary table is in no database");
+        }
+        match create.if_exists {
+            _ if self.session.temporary(&create.name).is_none() => {}
+            IfExists::Fail => fail!(TABLE_ALREADY_EXISTS, "Temporary table {} already exists", create.name),
+            IfExists::Keep => return Ok(()),
+            IfExists::Replace => {}
+        }
+        let mut create = create.clone();
+        create.storage.engine.get_or_insert(TableFunction { name: "Memory".to_owned(), arguments: Vec::new() });
+        for definition in self.definitions(&create, create.name.clone()).await? {
+            if !matches!(definition.kind, Kind::Memory | Kind::Null) {
+                fail!(NOT_IMPLEMENTED, "A temporary table's engine must be Memory or Null");
+            }
+            let relation = self.node.open(definition, pando_replication::Opening::Attach).await?;
+            if let Some(query) = rows_to_start_with(&create) {
+                self.fill(relation.clone(), query, &create).await?;
+            }
+            self.session.state.lock().temporary.insert(create.name.table.clone(), relation);
+        }
+        Ok(())
+    }
+
+    async fn fill(&self, target: Arc<Relation>, query: &Query, create: &CreateTable) -> Result<()> {
+        let mut job = self.clone();
+        // Every replica of a shard runs the statement, and their rows are one insert.
+        if let Some(id) = self.ddl_id() {
+            job.context.settings.set("insert_deduplication_token", id);
+        }
+        // A view's columns are matched by name, and a table's by position.
+        let columns = match create.kind {
+            TableKind::MaterializedView { .. } => self.fields_of(query).await?.into_iter().map(|it| it.name).collect(),
+            _ => Vec::new(),
+        };
+        self.supervise(insert_select(job, target, &columns, query)).await?.answered();
+        Ok(())
+    }
+
+    pub(super) async fn fields_of(&self, query: &Query) -> Result<Vec<Field>> {
+        self.node.engine.describe(query, self.context.clone()).await
+    }
+
+    /// The text to store for a view's query.
+    pub(super) fn view_query(&self, query: &Query) -> Result<String> {
+        let (mut query, state) = (query.clone(), self.node.catalog.state());
+        qualify_tables(&mut query, &self.context.database, &|name| state.find(name).is_some())?;
+        Ok(query.to_string())
+    }
+
+    /// The table, and after it the one that holds its rows if that is another.
+    async fn definitions(&self, create: &CreateTable, name: TableName) -> Result<Vec<Definition>> {
+        let uuid = match &create.uuid {
+            Some(text) => text.parse().map_err(|_| error!(CANNOT_PARSE_UUID, "'{text}' is not a UUID"))?,
+            None => Uuid::new_v4(),
+        }
+        .to_string();
+        let mut create = self.with_columns(create.clone()).await?;
+        let query = create.query.as_ref().map(|query| self.view_query(query)).transpose()?.unwrap_or_default();
+        let kind = match &create.kind {
+            TableKind::Table | TableKind::Temporary => {
+                return Ok(vec![self.table_definition(&create, name, &uuid).await?]);
+            }
+            TableKind::View => Kind::View { query },
+            TableKind::MaterializedView { to: Some(_), populate: true } => {
+                fail!(BAD_ARGUMENTS, "A materialized view with TO cannot have POPULATE; use INSERT … SELECT")
+            }
+            TableKind::MaterializedView { to, .. } => {
+                Kind::MaterializedView { query, to: to.as_ref().map(|to| self.qualify(to)).transpose()? }
+            }
+        };
+        let columns = define_columns(&create.columns, &*self.node.engine.expressions())?;
+        let view = definition(name, &uuid, kind, TableSchema { comment: create.comment.take(), ..columns });
+        self.check_view(&view, create.query.as_ref()).await?;
+        match view.inner_name() {
+            Some(inner) => Ok(vec![view, self.table_definition(&create, inner, &uuid).await?]),
+            None if create.storage != Storage::default() => {
+                fail!(INCORRECT_QUERY, "This view stores nothing, so it has no engine")
+            }
+            None => Ok(vec![view]),
+        }
+    }
+
+    /// A materialized view must not give columns that its target would silently lose.
+    pub(super) async fn check_view(&self, view: &Definition, query: Option<&Query>) -> Result<()> {
+        let Some(query) = query else { return Ok(()) };
+        let fields = self.fields_of(query).await?;
+        let Kind::MaterializedView { to, .. } = &view.kind else { return Ok(()) };
+        let inner = view.inner_name().and_then(|inner| self.node.catalog.get(&inner).ok());
+        let target = to.as_ref().map(|to| self.node.catalog.get(to)).transpose()?.or(inner).map(|it| it.schema());
+        match fields.iter().find(|field| target.as_deref().unwrap_or(&view.schema).column(&field.name).is_none()) {
+            Some(field) => fail!(THERE_IS_NO_COLUMN, "The view gives a column {}, which its target lacks", field.name),
+            None => Ok(()),
+        }
+    }
+
+    /// The statement with what it takes from `AS` written out.
+    async fn with_columns(&self, mut create: CreateTable) -> Result<CreateTable> {
+        if let Some(function) = create.function.take() {
+            (create.kind, create.query) = (TableKind::View, Some(select_all(TableSource::Function(function))));
+        }
+        if let Some(like) = create.like.take() {
+            let like = self.qualify(&like).ok().filter(crate::system::exists).unwrap_or(like);
+            if crate::system::exists(&like) {
+                create.columns = column_defs(self.fields_of(&select_all(TableSource::Table(like))).await?);
+            } else {
+                inherit(&mut create, self.create_statement_of(&*self.relation(&like)?)?)?;
+            }
+        }
+        if let Some(query) = create.query.as_ref().filter(|_| create.columns.is_empty()) {
+            create.columns = column_defs(self.fields_of(query).await?);
+        }
+        Ok(create)
+    }
+
+    async fn table_definition(&self, create: &CreateTable, name: TableName, uuid: &str) -> Result<Definition> {
+        let default = || TableFunction { name: self.context.settings.get(DEFAULT_TABLE_ENGINE), arguments: Vec::new() };
+        let engine = create.storage.engine.clone().unwrap_or_else(default);
+        let expressions = self.node.engine.expressions();
+        let mut schema =
+            TableSchema { comment: create.comment.clone(), ..define_columns(&create.columns, &*expressions)? };
+        let kind = match engine.name.strip_suffix("MergeTree") {
+            Some(prefix) => {
+                let mut arguments = &engine.arguments[..];
+                let replica = prefix.starts_with("Replicated").then(|| self.replica(&name, uuid, &mut arguments));
+                let replica = replica.transpose()?;
+                schema.engine = merge_rule(prefix.trim_start_matches("Replicated"), arguments)?;
+                schema.settings = self.node.config().merge_tree.clone();
+                define_layout(&mut schema, &create.storage, &create.indexes)?;
+                Kind::MergeTree { replica }
+            }
+            None => self.simple_kind(&engine, create, &mut schema).await?,
+        };
+        check_columns(&schema, &*expressions)?;
+        let definition = definition(name, uuid, kind, schema);
+        if definition.keeps_log() {
+            CompiledSchema::new(definition.schema.clone(), expressions)?;
+        }
+        self.check_sharding_key(&definition)?;
+        Ok(definition)
+    }
+
+    /// Takes a Replicated engine's path and replica name from the front of its arguments, if they are there.
+    fn replica(&self, name: &TableName, uuid: &str, arguments: &mut &[Expr]) -> Result<Replica> {
+        let config = self.node.config();
+        self.node.shared("A Replicated table")?;
+        if config.interserver_port.is_none() {
+            fail!(NO_ELEMENTS_IN_CONFIG, "A Replicated table needs <interserver_http_port> in the configuration");
+        }
+        let declared = match *arguments {
+            [path, replica, rest @ ..] if let (Some(path), Some(replica)) = (path.as_str(), replica.as_str()) => {
+                *arguments = rest;
+                [path, replica]
+            }
+            _ => [&*config.default_replica_path, &*config.default_replica_name],
+        };
+        let in_path = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('{', "%7B");
+        let (database, table) = (in_path(name.database.as_deref().unwrap_or_default()), in_path(&name.table));
+        let builtin = [("database", &*database), ("table", &*table), ("uuid", uuid)];
+        let [path, replica] = declared.map(|text| config.macros.expand(text, &builtin));
+        let (path, replica) = (format!("/{}", path?.trim_matches('/')), replica?);
+        if path == "/" || replica.is_empty() {
+            fail!(BAD_ARGUMENTS, "A Replicated table's path and replica name cannot be empty");
+        }
+        // Written out, so that `SHOW CREATE` on this node makes a replica of the same table on another.
+        let fixed = |text: &str| {
+            builtin.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
+        };
+        Ok(Replica { path, name: replica, declared: declared.map(fixed) })
+    }
+
+    async fn simple_kind(
+        &self,
+        engine: &TableFunction,
+        create: &CreateTable,
+        schema: &mut TableSchema,
+    ) -> Result<Kind> {
+        let kind = match (engine.name.as_str(), &engine.arguments[..]) {
+            ("Memory", []) => Kind::Memory,
+            ("Null", []) => Kind::Null,
+            ("Log" | "TinyLog" | "StripeLog", []) => Kind::Log { engine: engine.name.clone() },
+            ("Distributed", [cluster, database, table, key @ ..]) if key.len() <= 2 => {
+                let text = |argument| text_argument(&self.node, argument, &self.context);
+                let (cluster, database) =
+                    (text(cluster).await?, Some(text(database).await?).filter(|it| !it.is_empty()));
+                let (found, table) =
+                    (self.node.config().cluster(&cluster)?, TableName { database, table: text(table).await? });
+                self.qualify(&table)?;
+                if schema.columns.is_empty() {
+                    let columns = self.node.columns_on(&found, &table, &self.context).await?;
+                    let columns = columns.iter().map(column_def).collect::<Result<Vec<_>>>()?;
+                    let comment = schema.comment.take();
+                    *schema = TableSchema { comment, ..define_columns(&columns, &*self.node.engine.expressions())? };
+                }
+                schema.columns.iter_mut().for_each(|column| column.ttl = None);
+                Kind::Distributed { cluster, table, sharding_key: key.first().map(Expr::to_string) }
+            }
+            ("Memory" | "Null" | "Log" | "TinyLog" | "StripeLog", _) => {
+                fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "Engine {} takes no arguments", engine.name)
+            }
+            ("Distributed", _) => {
+                fail!(
+                    NUMBER_OF_ARGUMENTS_DOESNT_MATCH,
+                    "Engine Distributed takes a cluster, a database, a table and perhaps a key"
+                )
+            }
+            (other, _) => fail!(UNKNOWN_STORAGE, "Table engine {other} is unknown or not supported"),
+        };
+        let Storage { engine: _, partition_by, primary_key, order_by, sample_by, ttl, settings } = &create.storage;
+        let has_keys = [partition_by, primary_key, order_by, sample_by].iter().any(|key| key.is_some());
+        if has_keys || !ttl.is_empty() || !create.indexes.is_empty() || schema.columns.iter().any(|it| it.ttl.is_some())
+        {
+            fail!(BAD_ARGUMENTS, "Engine {} has no keys, indexes or TTL", engine.name);
+        }
+        crate::schema::change_settings(schema, settings.iter().filter(|it| !crate::settings::is_query_only(&it.name)))?;
+        Ok(kind)
+    }
+
+    pub(super) fn check_sharding_key(&self, definition: &Definition) -> Result<()> {
+        let Kind::Distributed { table, sharding_key, .. } = &definition.kind else { return Ok(()) };
+        if *table == definition.name {
+            fail!(BAD_ARGUMENTS, "Distributed table {table} would stand for itself");
+        }
+        let Some(key) = sharding_key else { return Ok(()) };
+        let key =
+            self.node.engine.expressions().compile(key, &definition.schema.columns, &CompileOptions::default())?;
+        let ty = key.result_type().plain();
+        if !(ty.is_integer() || ty.is_date() || ty.enum_values().is_some()) || ty.is_nullable() {
+            fail!(TYPE_MISMATCH, "The sharding key has the type {ty}, and must be an integer");
+        }
+        Ok(())
+    }
+}
+
+fn rows_to_start_with(create: &CreateTable) -> Option<&Query> {
+    let is_filled = matches!(
+        create.kind,
+        TableKind::Table | TableKind::Temporary | TableKind::MaterializedView { populate: true, .. }
+    );
+    create.query.as_ref().filter(|_| is_filled && !create.empty)
+}
+
+/// `CREATE TABLE … AS other`: the other's columns, and what the new engine can use of the rest.
+fn inherit(create: &mut CreateTable, other: CreateTable) -> Result<()> {
+    let (ours, theirs) = (&mut create.storage, other.storage);
+    let same_engine = ours.engine.is_none();
+    ours.engine = ours.engine.take().or(theirs.engine);
+    create.columns = other.columns;
+    match &ours.engine {
+        None => fail!(INCORRECT_QUERY, "{} is a view, so the new table needs an ENGINE", other.name),
+        Some(engine) if engine.name.ends_with("MergeTree") => {
+            create.indexes = other.indexes;
+            if ours.order_by.is_none() && ours.primary_key.is_none() {
+                (ours.order_by, ours.primary_key) = (theirs.order_by, theirs.primary_key);
+                ours.sample_by = ours.sample_by.take().or(theirs.sample_by);
+            }
+            ours.partition_by = ours.partition_by.take().or(theirs.partition_by);
+        }
+        Some(_) => create.columns.iter_mut().for_each(|column| column.ttl = None),
+    }
+    if same_engine {
+        ours.ttl = if ours.ttl.is_empty() { theirs.ttl } else { std::mem::take(&mut ours.ttl) };
+        ours.settings.splice(..0, theirs.settings);
+    }
+    Ok(())
+}

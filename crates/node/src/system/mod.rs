@@ -1,0 +1,84 @@
+//! The tables of the `system` database, with ClickHouse's column names. Each is worked out when a query names it.
+
+mod catalog;
+mod cluster;
+mod parts;
+mod server;
+mod zookeeper;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use pando_query::{QueryContext, Table};
+use pando_sql::TableName;
+use pando_types::{Error, Result, error};
+
+pub use self::parts::bytes_on_disk;
+use crate::Session;
+use crate::catalog::{Relation, SYSTEM_DATABASE};
+use crate::rows::Rows;
+
+enum Reader {
+    Plain(fn(&Session, &QueryContext) -> Result<Rows>),
+    Waiting(for<'a> fn(&'a Session) -> BoxFuture<'a, Result<Table>>),
+}
+
+use Reader::{Plain, Waiting};
+
+const TABLES: &[(&str, Reader)] = &[
+    ("clusters", Plain(|session, _| cluster::clusters(&session.node))),
+    ("columns", Plain(|session, _| catalog::columns(session))),
+    ("data_skipping_indices", Plain(|session, _| catalog::indexes(session))),
+    ("databases", Plain(|session, _| catalog::databases(session))),
+    ("detached_parts", Waiting(|session| parts::detached_parts(session).boxed())),
+    ("distributed_ddl_queue", Waiting(|session| cluster::ddl_queue(&session.node).boxed())),
+    ("distribution_queue", Plain(|session, _| cluster::distribution_queue(session))),
+    ("formats", Plain(|_, _| server::formats())),
+    ("functions", Plain(|_, _| server::functions())),
+    ("macros", Plain(|session, _| cluster::macros(&session.node))),
+    ("merges", Plain(|session, _| parts::merges(session))),
+    ("mutations", Plain(|session, _| parts::mutations(session))),
+    ("numbers", Waiting(|_| ready(server::numbers()).boxed())),
+    ("numbers_mt", Waiting(|_| ready(server::numbers()).boxed())),
+    ("one", Plain(|_, _| server::one())),
+    ("parts", Plain(|session, _| parts::parts(session))),
+    ("processes", Plain(|session, _| server::processes(&session.node))),
+    ("query_log", Plain(|session, _| server::query_log(&session.node))),
+    ("replicas", Plain(|session, _| parts::replicas(session))),
+    ("replication_queue", Plain(|session, _| parts::replication_queue(session))),
+    ("settings", Plain(server::settings)),
+    ("tables", Plain(|session, _| catalog::tables(session))),
+    ("zookeeper", Waiting(|session| ready(zookeeper::table(&session.node)).boxed())),
+];
+
+pub fn exists(name: &TableName) -> bool {
+    name.database.as_deref() == Some(SYSTEM_DATABASE) && TABLES.iter().any(|(known, _)| *known == name.table)
+}
+
+pub async fn read(name: &str, session: &Session, context: &QueryContext) -> Result<Table> {
+    match TABLES.iter().find(|(known, _)| *known == name) {
+        Some((_, Plain(read))) => read(session, context).map(Rows::into_table),
+        Some((_, Waiting(read))) => read(session).await,
+        None => Err(error!(UNKNOWN_TABLE, "Table system.{name} does not exist")),
+    }
+}
+
+impl Session {
+    /// The tables in the databases that the user may use.
+    pub(crate) fn visible_tables(&self) -> Vec<Arc<Relation>> {
+        let state = self.node.catalog.state();
+        state.attached().filter(|relation| self.user.may_use(relation.definition.database())).cloned().collect()
+    }
+
+    /// What `items` finds in each visible table, with that table.
+    fn each_of<I: IntoIterator>(&self, items: impl Fn(&Relation) -> I) -> Vec<(Arc<Relation>, I::Item)> {
+        let with_table =
+            |relation: Arc<Relation>| items(&relation).into_iter().map(move |item| (relation.clone(), item));
+        self.visible_tables().into_iter().flat_map(with_table).collect()
+    }
+}
+
+fn text_of(error: Option<&Error>) -> String {
+    error.map(Error::to_string).unwrap_or_default()
+}

@@ -1,0 +1,109 @@
+//! The server itself: what it can do, and what it is doing.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use itertools::Itertools;
+use pando_formats::Format;
+use pando_query::{QueryContext, Source, Table};
+use pando_sql::parse_query;
+use pando_types::{DataType, Field, Result, Settings, Value};
+
+use super::text_of;
+use crate::rows::{Rows, rows};
+use crate::settings::{EFFECTIVE, FIXED, LOG_COMMENT, READONLY, WITHOUT_EFFECT, value_of};
+use crate::{Node, Session};
+
+pub fn one() -> Result<Rows> {
+    rows!([0_u8], |zero| { "dummy": "UInt8" = zero })
+}
+
+pub fn numbers() -> Result<Table> {
+    let query = parse_query(format!("SELECT number FROM numbers({})", u64::MAX))?;
+    Ok(Table::of_fields(&[Field::new("number", DataType::UInt64)], Source::View(Arc::new(query))))
+}
+
+pub fn formats() -> Result<Rows> {
+    rows!(Format::ALL.iter(), |format| { "name": "String" = format.to_string() })
+}
+
+pub fn functions() -> Result<Rows> {
+    rows!(pando_query::function_names(), |(name, is_aggregate)| { "name": "String" = name, "is_aggregate": "UInt8" = is_aggregate })
+}
+
+pub fn settings(session: &Session, context: &QueryContext) -> Result<Rows> {
+    let effective = EFFECTIVE.values().map(|info| (info.name, info.type_name, info.description, false));
+    let fixed = FIXED.iter().map(|(name, _)| (*name, "String", "Accepted only with this value.", true));
+    let listed = WITHOUT_EFFECT.iter().copied().filter(|name| !name.ends_with('*'));
+    let inert = listed
+        .chain(context.settings.changed().map(|(name, _)| name))
+        .map(|name| (name, "String", "Has no effect.", false));
+    let is_locked = |name| {
+        let constraint = session.user.profile.constraints.get(name).cloned().unwrap_or_default();
+        constraint.fixed || context.settings.get(READONLY) == 1 && !constraint.changeable_in_readonly
+    };
+    rows!(effective.chain(fixed).chain(inert).unique_by(|(name, ..)| *name).sorted(), |(name, ty, description, is_fixed)| {
+        "name": "String" = name,
+        "value": "String" = value_of(&context.settings, name).unwrap_or_default(),
+        "changed": "UInt8" = context.settings.text(name).is_some(),
+        "description": "String" = description,
+        "readonly": "UInt8" = is_fixed || is_locked(name),
+        "type": "String" = ty,
+        "default": "String" = value_of(&Settings::default(), name).unwrap_or_default(),
+    })
+}
+
+fn settings_map(settings: &Settings) -> Value {
+    Value::Array(settings.changed().map(|(name, value)| Value::Tuple(vec![name.into(), value.into()])).collect())
+}
+
+fn unix_time(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+pub fn processes(node: &Node) -> Result<Rows> {
+    rows!(node.processes.running(), |process| {
+        "is_initial_query": "UInt8" = process.is_initial,
+        "user": "String" = process.user,
+        "query_id": "String" = process.query_id,
+        "address": "String" = process.peer.iter().join(""),
+        "elapsed": "Float64" = process.tally.began.elapsed().as_secs_f64(),
+        "is_cancelled": "UInt8" = process.tally.killed.is_cancelled(),
+        "read_rows": "UInt64" = process.progress.read_rows(),
+        "read_bytes": "UInt64" = process.progress.read_bytes(),
+        "written_rows": "UInt64" = process.tally.written_rows.load(Relaxed),
+        "written_bytes": "UInt64" = process.tally.written_bytes.load(Relaxed),
+        "query": "String" = process.text,
+        "Settings": "Map(String, String)" = settings_map(&process.settings),
+        "current_database": "String" = process.database,
+    })
+}
+
+pub fn query_log(node: &Node) -> Result<Rows> {
+    let ended = node.processes.ended();
+    let ended = ended.iter().map(|(process, took)| (process, *took, process.tally.error.lock().clone()));
+    rows!(ended, |(process, took, error)| {
+        "type": "Enum8('QueryStart' = 1, 'QueryFinish' = 2, 'ExceptionBeforeStart' = 3, 'ExceptionWhileProcessing' = 4)" =
+            if error.is_some() { 4_u8 } else { 2 },
+        "event_date": "Date" = unix_time(process.tally.began_at + took) / pando_types::time::SECONDS_PER_DAY as u64,
+        "event_time": "DateTime" = unix_time(process.tally.began_at + took),
+        "query_start_time": "DateTime" = unix_time(process.tally.began_at),
+        "query_duration_ms": "UInt64" = took.as_millis() as u64,
+        "read_rows": "UInt64" = process.progress.read_rows(),
+        "read_bytes": "UInt64" = process.progress.read_bytes(),
+        "written_rows": "UInt64" = process.tally.written_rows.load(Relaxed),
+        "written_bytes": "UInt64" = process.tally.written_bytes.load(Relaxed),
+        "result_rows": "UInt64" = process.tally.result_rows.load(Relaxed),
+        "current_database": "String" = process.database,
+        "query": "String" = process.text,
+        "exception_code": "Int32" = error.as_ref().map_or(0, |error| error.code.0),
+        "exception": "String" = text_of(error.as_ref()),
+        "is_initial_query": "UInt8" = process.is_initial,
+        "user": "String" = process.user,
+        "query_id": "String" = process.query_id,
+        "log_comment": "String" = process.settings.get(LOG_COMMENT),
+        "Settings": "Map(String, String)" = settings_map(&process.settings),
+        "notices": "Array(String)" = process.progress.notices(),
+    })
+}

@@ -1,0 +1,133 @@
+//! The table functions that read from other servers.
+
+use std::sync::Arc;
+
+use pando_cluster::{Cluster, Replica, Shard, expand_addresses};
+use pando_query::{DistributedSource, QueryContext, Source, Table};
+use pando_sql::{Expr, ExprKind, TableFunction, TableName, TableSource};
+use pando_types::{Result, error, fail};
+
+use super::remote::Remote;
+use crate::Node;
+use crate::settings::READONLY;
+
+pub async fn call(node: &Arc<Node>, call: &TableFunction, context: &QueryContext) -> Result<Table> {
+    let TableFunction { name, arguments } = call;
+    if !matches!(name.as_str(), "remote" | "remoteSecure" | "cluster" | "clusterAllReplicas") {
+        fail!(UNKNOWN_FUNCTION, "Table function {name} is unknown or not supported");
+    }
+    let Some(first) = arguments.first() else {
+        fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "{name} needs to be told where to read")
+    };
+    let place = text_argument(node, first, context).await?;
+    let (naming, rest) = arguments[1..].split_at(arguments_naming_table(arguments));
+    let source = source(node, naming, context).await?;
+
+    if name.starts_with("remote") {
+        if context.settings.get(READONLY) == 1 {
+            fail!(READONLY, "{name}() cannot be used in readonly mode");
+        }
+        let cluster = cluster_of(&place, name == "remoteSecure", rest)?;
+        return Remote { node: node.clone(), cluster: Arc::new(cluster), source }.into_table(context).await;
+    }
+    let TableSource::Table(table) = source else {
+        fail!(NOT_IMPLEMENTED, "{name}() of a table function is not supported")
+    };
+    let mut cluster = node.config().cluster(&place)?;
+    if name == "clusterAllReplicas" {
+        cluster = Arc::new(cluster.with_replicas_as_shards());
+    }
+    let columns = node.columns_on(&cluster, &table, context).await?;
+    let sharding_key = rest.first().map(Expr::to_string);
+    Ok(Table { name: None, columns, source: Source::Distributed(DistributedSource { cluster, table, sharding_key }) })
+}
+
+impl Node {
+    /// The columns of a table that a cluster's nodes have: those of this node's copy, or else of another's.
+    pub(crate) async fn columns_on(
+        self: &Arc<Self>,
+        cluster: &Arc<Cluster>,
+        table: &TableName,
+        context: &QueryContext,
+    ) -> Result<Vec<pando_storage::Column>> {
+        let is_member = cluster.replicas().any(|replica| replica.is_local);
+        match context.catalog.table(table, context).await {
+            Ok(local) if is_member || cluster.secret.is_some() => Ok(local.columns),
+            _ => {
+                let remote =
+                    Remote { node: self.clone(), cluster: cluster.clone(), source: TableSource::Table(table.clone()) };
+                Ok(remote.into_table(context).await?.columns)
+            }
+        }
+    }
+}
+
+/// A name, which may be written bare, quoted or as a constant such as `currentDatabase()`.
+pub async fn text_argument(node: &Node, argument: &Expr, context: &QueryContext) -> Result<String> {
+    if let Some(text) = argument.as_name().or_else(|| argument.as_str().map(str::to_owned)) {
+        return Ok(text);
+    }
+    let (_, value) = node.engine.constant(argument, context.clone()).await?;
+    value.as_str().map(str::to_owned).ok_or_else(|| error!(BAD_ARGUMENTS, "{argument} is neither a name nor a string"))
+}
+
+/// How many arguments after the first say what to read: `db, table`, or `db.table`, or a table function.
+pub fn arguments_naming_table(arguments: &[Expr]) -> usize {
+    let Some(first) = arguments.get(1) else { return 0 };
+    let is_whole = match &first.kind {
+        ExprKind::Identifier(parts) => parts.len() > 1,
+        ExprKind::Function(function) => !function.arguments.is_empty(),
+        _ => first.as_str().is_some_and(|text| text.contains('.')),
+    };
+    if is_whole || arguments.len() == 2 { 1 } else { 2 }
+}
+
+async fn source(node: &Node, naming: &[Expr], context: &QueryContext) -> Result<TableSource> {
+    Ok(TableSource::Table(match naming {
+        [] => TableName::new("system", "one"),
+        [Expr { kind: ExprKind::Function(call), .. }] => {
+            return Ok(TableSource::Function(TableFunction {
+                name: call.name.clone(),
+                arguments: call.arguments.clone(),
+            }));
+        }
+        [Expr { kind: ExprKind::Identifier(parts), .. }] if parts.len() == 2 => TableName::new(&parts[0], &parts[1]),
+        [whole] => {
+            let text = text_argument(node, whole, context).await?;
+            let (database, table) = text.split_once('.').unwrap_or((&context.database, &text));
+            TableName::new(database, table)
+        }
+        [database, table, ..] => TableName {
+            database: Some(text_argument(node, database, context).await?).filter(|database| !database.is_empty()),
+            table: text_argument(node, table, context).await?,
+        },
+    }))
+}
+
+/// `login` is the user and the password, as far as they are given.
+fn cluster_of(pattern: &str, secure: bool, login: &[Expr]) -> Result<Cluster> {
+    let text = |index: usize| login.get(index).and_then(|it| it.as_str().map(str::to_owned).or_else(|| it.as_name()));
+    let replica = |address| Replica {
+        address,
+        ip: None,
+        user: text(0).unwrap_or_else(|| "default".to_owned()),
+        password: text(1).unwrap_or_default().into(),
+        secure,
+        compression: true,
+        default_database: None,
+        priority: 1,
+        is_local: false,
+    };
+    let shard = |addresses: Vec<_>| Shard {
+        weight: 1,
+        internal_replication: false,
+        replicas: addresses.into_iter().map(replica).collect(),
+    };
+    let shards = expand_addresses(pattern, if secure { Replica::SECURE_PORT } else { Replica::PORT })?;
+    Ok(Cluster {
+        name: pattern.to_owned(),
+        shards: shards.into_iter().map(shard).collect(),
+        secret: None,
+        allows_ddl: false,
+    })
+}

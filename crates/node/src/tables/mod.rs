@@ -1,0 +1,156 @@
+//! The node's tables as the query engine sees them.
+
+mod functions;
+mod memory;
+mod remote;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::HeaderMap;
+use pando_cluster::{Cluster, Connections};
+use pando_query::{DistributedSource, PartSource, QueryContext, Source, Table};
+use pando_replication::Freshness;
+use pando_sql::{Setting, TableFunction, TableName};
+use pando_storage::{Snapshot, TableSchema};
+use pando_types::{Result, Settings, error, fail};
+
+pub use self::functions::{arguments_naming_table, text_argument};
+pub use self::memory::MemoryTable;
+use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
+use crate::settings::{self, FALLBACK_TO_STALE};
+use crate::{Node, Session, system};
+
+/// The most materialized views in a row that each write into the next. A circle of them ends here.
+const MAX_VIEW_CHAIN: usize = 16;
+
+/// What one statement can name.
+pub struct Scope {
+    pub session: Session,
+    pub sent_tables: BTreeMap<String, Table>,
+}
+
+pub struct Gate(pub Arc<Node>);
+
+impl pando_query::Gate for Gate {
+    fn admit(&self, headers: &HeaderMap, peer: Option<IpAddr>) -> Result<QueryContext> {
+        Ok(Session::new(&self.0, self.0.config().admit(headers, peer)?, peer)?.context(BTreeMap::new()))
+    }
+}
+
+impl Session {
+    pub(crate) fn qualify(&self, name: &TableName, current_database: &str) -> Result<TableName> {
+        let database = name.database.as_deref().unwrap_or(current_database);
+        self.check_access(database)?;
+        Ok(TableName::new(database, &name.table))
+    }
+
+    pub(crate) fn temporary(&self, name: &TableName) -> Option<Arc<Relation>> {
+        self.state.lock().temporary.get(&name.table).filter(|_| name.database.is_none()).cloned()
+    }
+
+    pub(crate) fn relation(&self, name: &TableName, current_database: &str) -> Result<Arc<Relation>> {
+        if let Some(temporary) = self.temporary(name) {
+            return Ok(temporary);
+        }
+        let name = self.qualify(name, current_database)?;
+        if system::exists(&name) {
+            fail!(NOT_IMPLEMENTED, "Table {name} is a system table, which can only be read");
+        }
+        self.node.catalog.get(&name)
+    }
+}
+
+impl Node {
+    /// The table that holds a materialized view's rows, or else the table itself.
+    pub(crate) fn holder(&self, mut relation: Arc<Relation>) -> Result<Arc<Relation>> {
+        for _ in 0..MAX_VIEW_CHAIN {
+            let Backing::MaterializedView(view) = &relation.backing else { return Ok(relation) };
+            relation = self.catalog.get(&view.target)?;
+        }
+        fail!(TOO_DEEP_RECURSION, "The materialized views that lead to {} go round in a circle", relation.name)
+    }
+}
+
+#[async_trait]
+impl pando_query::Catalog for Scope {
+    async fn table(&self, name: &TableName, context: &QueryContext) -> Result<Table> {
+        let Session { node, .. } = &self.session;
+        if let Some(sent) = self.sent_tables.get(&name.table).filter(|_| name.database.is_none()) {
+            return Ok(sent.clone());
+        }
+        let database = name.database.as_deref().unwrap_or(&context.database);
+        if database == SYSTEM_DATABASE && self.session.temporary(name).is_none() {
+            let table = system::read(&name.table, &self.session, context).await?;
+            return Ok(Table { name: Some(TableName::new(database, &name.table)), ..table });
+        }
+        let named = self.session.relation(name, &context.database)?;
+        let relation = node.holder(named.clone())?;
+        let source = match &relation.backing {
+            Backing::Parts(table) => Source::Parts(Arc::new(Parts(table.clone()))),
+            Backing::Memory(table) => Source::Rows(Arc::new(table.batches())),
+            Backing::Null => Source::Rows(Arc::new(Vec::new())),
+            Backing::View(query) => Source::View(query.clone()),
+            Backing::Distributed(distributed) => {
+                distributed.outbox.before_query(context).await?;
+                let (table, sharding_key) = (distributed.table.clone(), distributed.sharding_key.clone());
+                Source::Distributed(DistributedSource {
+                    cluster: self.cluster(&distributed.cluster)?,
+                    table,
+                    sharding_key,
+                })
+            }
+            Backing::MaterializedView(_) | Backing::Broken(_) => return Err(relation.cannot("SELECT")),
+        };
+        let name = named.name.database.is_some().then(|| named.name.clone());
+        Ok(Table { name, columns: relation.schema().columns.clone(), source })
+    }
+
+    async fn table_function(&self, call: &TableFunction, context: &QueryContext) -> Result<Table> {
+        functions::call(&self.session.node, call, context).await
+    }
+
+    fn apply_settings(&self, changes: &[Setting], settings: &mut Settings) -> Result<()> {
+        settings::apply(changes, settings, &self.session.user.profile)
+    }
+
+    fn cluster(&self, name: &str) -> Result<Arc<Cluster>> {
+        self.session.node.config().cluster(name)
+    }
+
+    fn connections(&self) -> Arc<Connections> {
+        self.session.node.connections.clone()
+    }
+
+    fn server_value(&self, function: &str, argument: &str, context: &QueryContext) -> Result<String> {
+        let (node, config) = (&self.session.node, self.session.node.config());
+        Ok(match function {
+            "getMacro" => config.macros.get(argument)?.to_owned(),
+            "getSetting" => settings::value_of(&context.settings, argument)
+                .ok_or_else(|| error!(UNKNOWN_SETTING, "Setting {argument} has no value"))?
+                .to_owned(),
+            "hostName" => config.this_node.host_name().to_owned(),
+            "displayName" => config.display_name.clone(),
+            "version" => crate::VERSION.to_owned(),
+            "revision" => crate::REVISION.to_string(),
+            "uptime" => node.started.elapsed().as_secs().to_string(),
+            _ => fail!(UNKNOWN_FUNCTION, "Unknown function {function}"),
+        })
+    }
+}
+
+struct Parts(Arc<pando_replication::Table>);
+
+#[async_trait]
+impl PartSource for Parts {
+    fn schema(&self) -> Arc<TableSchema> {
+        self.0.schema()
+    }
+
+    async fn snapshot(&self, context: &QueryContext) -> Result<Snapshot> {
+        let may_be_stale = context.settings.get(FALLBACK_TO_STALE);
+        self.0.snapshot(if may_be_stale { Freshness::StaleIfNeedBe } else { Freshness::Current }).await
+    }
+}

@@ -42,7 +42,7 @@ impl Table {
         }
         if position == inner.state.position + 1 {
             inner.state.apply(&entry);
-            inner.note_applied(&entry, &self.config.name);
+            inner.note_applied(&entry, self);
             inner.recent.push_back(text);
             if inner.recent.len() > RECENT_ENTRIES {
                 inner.recent.pop_front();
@@ -117,7 +117,7 @@ impl Table {
             Some(snapshot)
                 if snapshot.incarnation != inner.state.incarnation || snapshot.position > inner.state.position =>
             {
-                inner.replace_state(snapshot);
+                inner.replace_state(snapshot, self);
                 self.changed.raise();
                 Ok(())
             }

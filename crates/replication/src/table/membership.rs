@@ -159,7 +159,7 @@ impl Table {
         drop(turn);
         self.close().await;
         let (disk, folder) = (self.host.config.disk.clone(), self.config.folder.clone());
-        self.host.blocking(move || Ok(disk.remove(&folder)?)).await
+        self.host.blocking(move || Ok(disk.remove(&folder).and_then(|()| disk.sync_parent(&folder))?)).await
     }
 
     async fn leave(&self, everywhere: bool) -> Result<()> {
@@ -224,7 +224,7 @@ impl Table {
         match self.layout.read_snapshot().await? {
             Some(other) if other.lineage != state.lineage => {
                 // The table has been created anew. This replica's parts are set aside, to be attached by hand.
-                self.update(|inner| inner.replace_state(other));
+                self.update(|inner| inner.replace_state(other, self));
                 return self.save_identity(false).await;
             }
             // The coordinator has gone back to an older copy of the log.

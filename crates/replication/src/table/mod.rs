@@ -145,8 +145,26 @@ struct Local {
     part: Arc<Part>,
     /// `None` until the log has listed it.
     name: Option<PartName>,
+    standing: Standing,
+}
+
+/// What may become of a part once the log has no place for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// The log has counted on this copy, so it knows what it does in letting it go.
+    Counted,
+    /// The log has not heard of this copy, which may have rows that it believes to be on one other disk alone.
+    Uncounted,
+    /// Uncounted, and since then the log has given up rows of its partition.
+    MaybeLast,
     /// It belongs to a history that the log has abandoned.
-    stray: bool,
+    Stray,
+}
+
+impl Local {
+    fn new(part: Arc<Part>, name: Option<PartName>) -> Local {
+        Local { part, name, standing: Standing::Uncounted }
+    }
 }
 
 impl Table {
@@ -180,7 +198,7 @@ impl Table {
             obstacle: Some(starting(&config.name)),
             active: BTreeSet::new(),
             leader: None,
-            local: found.parts.into_iter().map(|(id, part)| (id, Local { part, name: None, stray: false })).collect(),
+            local: found.parts.into_iter().map(|(id, part)| (id, Local::new(part, None))).collect(),
             leaving: Vec::new(),
             queue: Default::default(),
             plans: Default::default(),
@@ -189,7 +207,7 @@ impl Table {
             losses_reported: state.lost.back().map(|(id, _)| *id),
             state,
         };
-        inner.name_local_parts();
+        inner.recognize_local_parts(identity.disk);
         let table = Arc::new(Table {
             host,
             config,
@@ -368,34 +386,55 @@ impl Table {
 }
 
 impl Inner {
-    fn note_applied(&mut self, entry: &Entry, table: &str) {
+    fn note_applied(&mut self, entry: &Entry, table: &Table) {
         self.revision += 1;
         for change in &entry.changes {
-            if let Change::Add { id, name, .. } = change {
-                self.local.entry(*id).and_modify(|local| local.name = Some(name.clone()));
+            match change {
+                Change::Add { id, name, holders } if let Some(local) = self.local.get_mut(id) => {
+                    local.name = Some(name.clone());
+                    if holders.contains(&table.disk) {
+                        local.standing = Standing::Counted;
+                    }
+                }
+                Change::Holds { parts } if entry.progress.writer == table.writer => {
+                    for id in parts {
+                        self.local.entry(*id).and_modify(|local| local.standing = Standing::Counted);
+                    }
+                }
+                _ => {}
             }
         }
+        self.note_losses(table);
+    }
+
+    fn note_losses(&mut self, table: &Table) {
         for (_, name) in self.state.lost.iter().rev().take_while(|(id, _)| Some(*id) != self.losses_reported) {
-            tracing::error!("{table}: no replica has part {name} any more, so rows of it are LOST");
+            tracing::error!("{}: no replica has part {name} any more, so rows of it are LOST", table.config.name);
+            let uncounted = self.local.values_mut().filter(|local| local.standing == Standing::Uncounted);
+            for local in uncounted.filter(|local| local.part.partition_id() == name.partition) {
+                local.standing = Standing::MaybeLast;
+            }
         }
         self.losses_reported = self.state.lost.back().map(|(id, _)| *id);
     }
 
-    fn replace_state(&mut self, state: State) {
+    fn replace_state(&mut self, state: State, table: &Table) {
         if state.incarnation != self.state.incarnation {
             let staged = |id: &PartId| id.writer == self.progress.writer && self.progress.staged.contains(id.serial);
-            self.local.iter_mut().for_each(|(id, local)| local.stray = !staged(id));
+            self.local.iter_mut().filter(|(id, _)| !staged(id)).for_each(|(_, local)| local.standing = Standing::Stray);
         }
         self.state = state;
         self.recent.clear();
         self.revision += 1;
-        self.name_local_parts();
+        self.recognize_local_parts(table.disk);
+        self.note_losses(table);
     }
 
-    fn name_local_parts(&mut self) {
+    fn recognize_local_parts(&mut self, disk: Id) {
         for record in self.state.roots().flat_map(|root| root.tree()) {
             if let Some(local) = self.local.get_mut(&record.id) {
-                (local.name, local.stray) = (Some(record.name.clone()), false);
+                local.name = Some(record.name.clone());
+                local.standing = if record.holders.contains(&disk) { Standing::Counted } else { Standing::Uncounted };
             }
         }
     }

@@ -24,7 +24,7 @@ pub enum Selection {
 }
 
 impl Selection {
-    fn includes(&self, name: &PartName) -> bool {
+    pub fn includes(&self, name: &PartName) -> bool {
         match self {
             Selection::All => true,
             Selection::Partition(id) => name.partition == *id,

@@ -202,11 +202,12 @@ impl Table {
             |inner: &Inner| inner.state.roots().flat_map(PartRecord::tree).any(|listed| listed.id == record.id);
         if way == Way::Fetch {
             let _slot = self.host.fetches.acquire().await;
-            return if self.look(is_listed) {
-                self.fetch(record.id, &record.name, &record.holders).await
-            } else {
-                Ok(())
-            };
+            if self.look(is_listed) {
+                self.fetch(record.id, &record.name, &record.holders).await?;
+                // Until the log hears of it, a second copy does not count.
+                self.report_now.notify_one();
+            }
+            return Ok(());
         }
         let sources = |inner: &Inner| {
             Option::<Vec<_>>::from_iter(record.sources.iter().map(|source| inner.sound(source.id).cloned()))

@@ -117,7 +117,7 @@ impl Table {
         let id = reservation.id;
         let written = self.on_disk(move |table| {
             let part = Arc::new(write(table.place_of(id))?);
-            table.inner.lock().local.insert(id, Local { part: part.clone(), name: None, stray: false });
+            table.inner.lock().local.insert(id, Local::new(part.clone(), None));
             Ok(part)
         });
         let part = written.await?;

@@ -49,6 +49,8 @@ pub struct ReplicaStatus {
     pub log_position: u64,
     /// Every member, and whether it is active.
     pub replicas: BTreeMap<String, bool>,
+    /// Each member's part exchange.
+    pub addresses: Vec<String>,
     pub lost_parts: usize,
 }
 
@@ -167,6 +169,7 @@ impl Table {
             schema_version: inner.state.schema_version,
             log_position: inner.state.position,
             replicas: inner.state.members.keys().map(|name| (name.clone(), inner.active.contains(name))).collect(),
+            addresses: inner.state.members.values().map(|member| member.address.clone()).collect(),
             lost_parts: inner.state.lost.len(),
         })
     }

@@ -183,7 +183,7 @@ impl Table {
         };
         match installed() {
             Ok(true) => {
-                self.update(|inner| inner.local.insert(id, Local { part: Arc::new(part), name, stray: false }));
+                self.update(|inner| inner.local.insert(id, Local::new(Arc::new(part), name)));
                 Ok(())
             }
             other => part.remove().and(other.map(drop)),

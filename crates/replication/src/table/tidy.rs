@@ -7,7 +7,8 @@ use std::time::Duration;
 use pando_types::Result;
 use tokio::time::timeout;
 
-use super::{Inner, Table};
+use super::read::{Tolerance, resolve};
+use super::{Inner, Standing, Table};
 use crate::attempts::Fate;
 use crate::fold::{Change, PartRecord};
 use crate::names::{Id, PartId};
@@ -96,13 +97,19 @@ impl Table {
         );
         let others = inner.local.iter().filter(|(id, _)| !wanted.contains(id));
         let disposals = others.filter_map(|(id, local)| {
-            let given_up = || inner.state.lost.iter().any(|(lost, _)| lost == id);
-            match inner.state.may_be_added(*id) {
-                _ if local.stray || given_up() => Some((*id, Disposal::Detach)),
-                Some(true) => None,
-                None if local.name.is_none() => Some((*id, Disposal::Detach)),
-                _ => Some((*id, Disposal::Delete)),
-            }
+            let partition_is_here =
+                || resolve(inner, |name| name.partition == local.part.partition_id(), Tolerance::Damaged).is_some();
+            let disposal = match (local.standing, inner.state.may_be_added(*id)) {
+                (Standing::Stray, _) => Disposal::Detach,
+                (_, Some(true)) => return None,
+                (Standing::MaybeLast, _) => Disposal::Detach,
+                (_, None) if local.name.is_none() => Disposal::Detach,
+                (Standing::Uncounted, _) if !partition_is_here() => return None,
+                // Only a replica that was dropped, and has come back, has counted copies of parts that were given up.
+                _ if inner.state.lost.iter().any(|(lost, _)| lost == id) => Disposal::Detach,
+                _ => Disposal::Delete,
+            };
+            Some((*id, disposal))
         });
         disposals.collect()
     }

@@ -117,7 +117,7 @@ enum Values {
     Bits128 { low: Ints<u64>, high: Ints<u64> },
     Float32(Floats<f32>),
     Float64(Floats<f64>),
-    Strings(Strings),
+    Strings(Box<Strings>),
     List { offsets: Vec<u32>, items: Box<Block> },
     Struct(Vec<Block>),
 }
@@ -144,7 +144,7 @@ impl Block {
         let values = match ty {
             ArrowType::Float32 => Values::Float32(Floats::parse(input, rows)?),
             ArrowType::Float64 => Values::Float64(Floats::parse(input, rows)?),
-            ArrowType::BinaryView => Values::Strings(Strings::parse(input, rows)?),
+            ArrowType::BinaryView => Values::Strings(Box::new(Strings::parse(input, rows)?)),
             ArrowType::List(item) => {
                 let mut offsets = Ints::<u32>::parse(input, rows)?.decode(0..rows);
                 offsets.insert(0, 0);

@@ -248,3 +248,13 @@ fn runs_within(ends: &[u32], range: Range<usize>) -> impl Iterator<Item = (usize
         (at < range.end).then(|| (run, end - std::mem::replace(&mut at, end)))
     })
 }
+
+/// Finds which of `size` entries the codes use, and makes the codes count only those.
+pub fn renumber(codes: &mut [u32], size: usize) -> BooleanBuffer {
+    let mut ranks = vec![0u32; size];
+    codes.iter().for_each(|&code| ranks[code as usize] = 1);
+    let used = bits::equal(&ranks, 1);
+    accumulate(&mut ranks);
+    codes.iter_mut().for_each(|code| *code = ranks[*code as usize] - 1);
+    used
+}

@@ -7,18 +7,22 @@
 //! |---|---|
 //! | integers, dates, decimals | plain, constant, bit-packed, delta, runs, sparse, dictionary; two deep |
 //! | floats | scaled to integers (ALP), or their bits as integers |
-//! | strings | a dictionary or not; then raw, FSST or LZ4 |
+//! | strings | a dictionary or not; shared prefixes or not; then raw, FSST or LZ4 |
 //! | arrays, maps, tuples, NULLs | lengths and bitmaps as integers, then the inner values |
 
 pub mod bits;
 mod block;
 mod choice;
+mod codes;
 mod entries;
 mod floats;
 mod ints;
 mod packed;
+mod prefixes;
 mod selection;
 mod strings;
+mod strung;
+mod symbols;
 mod wire;
 mod word;
 

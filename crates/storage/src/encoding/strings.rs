@@ -2,22 +2,25 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{Array, BinaryViewArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, BinaryViewArray, ByteView};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use foldhash::fast::RandomState;
 
-use super::bits;
+use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
-use super::ints::{self, Ints};
+use super::ints::{self, renumber};
 use super::selection::Selection;
+use super::strung::{PADDING, append};
 use super::wire::{Parsed, Reader, Writer};
 
 /// A dictionary pays for its codes when at most this share of the rows is distinct.
-const MAX_DISTINCT_SHARE: f64 = 0.85;
+const MAX_DISTINCT_SHARE: f64 = 0.9;
 /// After a block where a dictionary did not pay, this many are written without looking for repeats.
 const BLOCKS_BETWEEN_TRIES: usize = 3;
 /// The longest string that Arrow keeps inside its view.
 const INLINE: u32 = 12;
+/// Strings that are picked from more bytes than this are unlikely to be in the processor's cache.
+const CACHED_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct StringWriter {
@@ -27,62 +30,83 @@ pub struct StringWriter {
 
 impl StringWriter {
     pub fn write(&mut self, strings: &BinaryViewArray, compress: bool, out: &mut Writer) {
+        let is_scattered = strings.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_BYTES;
+        let strings = &is_scattered.then(|| gathered(strings)).flatten().unwrap_or_else(|| strings.clone());
         if self.blocks_to_skip > 0 {
             self.blocks_to_skip -= 1;
         } else {
             let (firsts, codes) = find_repeats(strings);
             if firsts.len() as f64 <= strings.len() as f64 * MAX_DISTINCT_SHARE {
-                write_codes(&codes, firsts.len(), out);
-                let entries: Vec<_> = firsts.iter().map(|&row| strings.value(row as usize)).collect();
-                return self.entries.write(&entries, compress, out);
+                write_codes(codes, firsts.len(), out);
+                return self.entries.write(
+                    firsts.iter().map(|&row| strings.value(row as usize)).collect(),
+                    compress,
+                    out,
+                );
             }
             self.blocks_to_skip = BLOCKS_BETWEEN_TRIES;
         }
         out.byte(0);
-        self.entries.write(&strings.bytes_iter().collect::<Vec<_>>(), compress, out);
+        self.entries.write(strings.bytes_iter().collect(), compress, out);
     }
 }
 
-fn write_codes(codes: &[u32], entries: usize, out: &mut Writer) {
+/// The same strings, side by side. Sorting leaves them far apart in memory. This loop does little else than fetch them, so
+/// the processor waits for many at once, where each later pass would wait for each in turn.
+fn gathered(strings: &BinaryViewArray) -> Option<BinaryViewArray> {
+    let buffers: Vec<&[u8]> = strings.data_buffers().iter().map(Buffer::as_slice).collect();
+    let mut views = strings.views().to_vec();
+    let total = u32::try_from(strings.total_buffer_bytes_used()).ok()?;
+    let mut text = Vec::with_capacity(total as usize + 2 * PADDING);
+    for row in BooleanBuffer::collect_bool(views.len(), |row| views[row] as u32 > INLINE).set_indices() {
+        let view = ByteView::from(views[row]);
+        views[row] = view.with_buffer_index(0).with_offset(text.len() as u32).as_u128();
+        append(&mut text, &buffers[view.buffer_index as usize][view.offset as usize..], view.length as usize);
+    }
+    // SAFETY: each long view now points at the copy of its bytes, and the short ones are unchanged.
+    Some(unsafe { BinaryViewArray::new_unchecked(views.into(), [Buffer::from_vec(text)], None) })
+}
+
+fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {
     out.byte(1);
     out.count(entries);
-    ints::write(codes, out);
+    Codes::write(codes, entries, out);
 }
 
 /// The row where each distinct string first comes up, and for each row the index of its string in that list.
 pub fn find_repeats(strings: &BinaryViewArray) -> (Vec<u32>, Vec<u32>) {
-    let (views, hasher) = (strings.views(), RandomState::default());
-    // Hashing in a pass of its own lets the processor overlap the cache misses of strings that lie far apart.
+    let (views, hasher) = (strings.views().as_ref(), RandomState::default());
     let hash = |(row, &view): (usize, &u128)| match view as u32 {
         ..=INLINE => hasher.hash_one(view) as u32,
         _ => hasher.hash_one(strings.value(row)) as u32,
     };
-    let hashes: Vec<u32> = views.iter().enumerate().map(hash).collect();
-    let same = |a: usize, b: usize| {
-        views[a] == views[b]
-            || views[a] as u32 > INLINE && hashes[a] == hashes[b] && strings.value(a) == strings.value(b)
-    };
-    // Open addressing; a slot holds a code plus one.
-    let mut slots = vec![0u32; (2 * views.len()).next_power_of_two()];
-    let (mut firsts, wrap) = (Vec::<u32>::new(), slots.len() - 1);
-    let code = |(row, &hash): (usize, &u32)| {
-        let mut slot = hash as usize & wrap;
-        while let Some(code) = slots[slot].checked_sub(1) {
-            if same(firsts[code as usize] as usize, row) {
-                return code;
+    // Each row's hash gives way to its code.
+    let mut codes: Vec<u32> = views.iter().enumerate().map(hash).collect();
+    let same =
+        |a: usize, b: usize| views[a] == views[b] || views[a] as u32 > INLINE && strings.value(a) == strings.value(b);
+    // Open addressing. The bits of a hash that pick a slot are replaced, in the slot, by a first row plus one.
+    let mut slots = vec![0u32; (4 * views.len()).next_power_of_two()];
+    let (mut firsts, low_bits) = (Vec::new(), slots.len() - 1);
+    for row in 0..views.len() {
+        let (mut slot, tag) = (codes[row] as usize & low_bits, codes[row] as usize & !low_bits);
+        codes[row] = loop {
+            let held = slots[slot] as usize;
+            if held == 0 {
+                slots[slot] = (tag | (row + 1)) as u32;
+                firsts.push(row as u32);
+                break firsts.len() as u32 - 1;
             }
-            slot = (slot + 1) & wrap;
-        }
-        firsts.push(row as u32);
-        slots[slot] = firsts.len() as u32;
-        slots[slot] - 1
-    };
-    let codes = hashes.iter().enumerate().map(code).collect();
+            if held & !low_bits == tag && same((held & low_bits) - 1, row) {
+                break codes[(held & low_bits) - 1];
+            }
+            slot = (slot + 1) & low_bits;
+        };
+    }
     (firsts, codes)
 }
 
 pub struct Strings {
-    codes: Option<Ints<u32>>,
+    codes: Option<Codes>,
     entries: Entries,
     rows: usize,
 }
@@ -91,7 +115,10 @@ impl Strings {
     pub fn parse(input: &mut Reader, rows: usize) -> Parsed<Self> {
         let (count, codes) = match input.byte()? {
             0 => (rows, None),
-            _ => (input.count()?, Some(Ints::parse(input, rows)?)),
+            _ => {
+                let count = input.count()?;
+                (count, Some(Codes::parse(input, rows, count)?))
+            }
         };
         Ok(Self { codes, entries: Entries::parse(input, count)?, rows })
     }
@@ -121,17 +148,7 @@ impl Strings {
         };
         let mut codes = codes.select(&Selection::new(0..self.rows, Some(kept)));
         let used = renumber(&mut codes, self.entries.len());
-        write_codes(&codes, used.count_set_bits(), out);
+        write_codes(codes, used.count_set_bits(), out);
         self.entries.write_kept(&used, out)
     }
-}
-
-/// Finds which of `size` entries the codes use, and makes the codes count only those.
-fn renumber(codes: &mut [u32], size: usize) -> BooleanBuffer {
-    let mut ranks = vec![0u32; size];
-    codes.iter().for_each(|&code| ranks[code as usize] = 1);
-    let used = bits::equal(&ranks, 1);
-    ints::accumulate(&mut ranks);
-    codes.iter_mut().for_each(|code| *code = ranks[*code as usize] - 1);
-    used
 }

@@ -10,10 +10,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pando_storage::{CompiledSchema, TableSchema};
 use pando_types::{ErrorKind, Result, fail};
 
+use super::log::append_in_turn;
 use super::read::{Tolerance, resolve};
 use super::{Inner, Table};
 use crate::exchange::Ask;
-use crate::fold::{Change, MutationRecord, Step};
+use crate::fold::{Change, MutationRecord, PartRecord, Step};
 use crate::names::{PartId, PartName};
 
 /// What one `ALTER` or `DELETE` statement does, all at once or not at all.
@@ -85,13 +86,18 @@ impl Table {
         }
         let at_risk = |name: &PartName| risky.iter().any(|step| step.is_for(&name.partition));
         let mut tried = Tried::new();
+        self.try_on_new_parts(steps, &at_risk, version, &mut tried).await?;
+        // This replica's inserts wait while the few parts that came meanwhile are tried, or there would always be more.
+        let _turn = self.appending.lock().await;
         while self.look(|inner| inner.state.schema_version) == version {
             self.try_on_new_parts(steps, &at_risk, version, &mut tried).await?;
             let mut number = None;
-            let draft = |inner: &mut Inner| {
+            let draft = |_, inner: &mut Inner| {
                 let all_tried = resolve(inner, at_risk, Tolerance::Damaged)
                     .is_some_and(|parts| parts.into_iter().all(|part| tried.contains(&(part.id, part.pending))));
-                if inner.state.schema_version != version || !all_tried {
+                let unfolded =
+                    inner.state.parts.values().any(|root| at_risk(&root.name) && is_yet_to_be_folded(inner, root));
+                if inner.state.schema_version != version || !all_tried || unfolded {
                     return Ok(None);
                 }
                 let mut changes = Vec::from_iter(schema.clone().map(|schema| Change::Schema(Arc::new(schema))));
@@ -122,7 +128,7 @@ impl Table {
                 }
                 Ok(Some(changes))
             };
-            if self.append(ddl, draft).await? {
+            if append_in_turn(&[self], ddl, draft).await? {
                 return Ok(Some(number));
             }
         }
@@ -136,6 +142,7 @@ impl Table {
         version: u64,
         tried: &mut Tried,
     ) -> Result<()> {
+        self.obtain(|inner, root| at_risk(&root.name) && is_yet_to_be_folded(inner, root)).await?;
         let trials = self.pin(at_risk, |inner, parts| {
             let untried = parts
                 .into_iter()
@@ -199,6 +206,13 @@ impl Table {
         };
         self.append(None, draft).await.map(drop)
     }
+}
+
+/// Whether a merge that changes its rows is logged and not yet made here. A trial on its sources would prove nothing.
+fn is_yet_to_be_folded(inner: &Inner, record: &PartRecord) -> bool {
+    let folds = record.recipe.as_ref().is_some_and(|recipe| !recipe.sources_can_stand_in(true));
+    !inner.local.contains_key(&record.id)
+        && (folds || record.sources.iter().any(|source| is_yet_to_be_folded(inner, source)))
 }
 
 /// The parts that keep a mutation from being done on this disk: those not yet rewritten here, and old bytes that linger.

@@ -2,7 +2,7 @@
 //!
 //! Two leaders at once would do no harm, since each entry is checked against the log that it follows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,7 +51,9 @@ pub struct Optimize {
 pub(super) struct Plans {
     /// Each `OPTIMIZE` holds a clone, and no background merge takes the parts that it waits for.
     optimizing: Arc<()>,
+    /// Partitions in which a merge has failed, and until when they are left alone.
     resting: BTreeMap<String, Instant>,
+    merged_for_ttl: BTreeSet<PartId>,
     /// The position at which the length of the log is next worth asking for.
     next_trim: u64,
 }
@@ -103,8 +105,18 @@ impl Table {
             changes.extend(rewrites.map(|(source, to)| Change::Mutate { source, to, id: inner.new_part_id() }));
         }
         if changes.is_empty() && Arc::strong_count(&inner.plans.optimizing) == 1 {
-            let merges = self.background_merges(inner).into_iter();
-            changes.extend(merges.map(|sources| merge(inner, sources, MergeKind::default())));
+            for sources in self.background_merges(inner) {
+                let is_for_ttl = sources.len() == 1;
+                changes.push(merge(inner, sources, MergeKind::default()));
+                if let Some(Change::Merge { id, .. }) = changes.last().filter(|_| is_for_ttl) {
+                    let Inner { plans, state, .. } = inner;
+                    plans.merged_for_ttl.retain(|old| {
+                        old.serial + UNMADE_MERGES as u64 > id.serial
+                            || state.parts.values().any(|root| root.id == *old)
+                    });
+                    plans.merged_for_ttl.insert(*id);
+                }
+            }
         }
         changes
     }
@@ -168,7 +180,7 @@ impl Table {
                 None => self.plan_requested(request).await?,
             };
         self.reach(position).await?;
-        self.obtain(|root| root.tree().any(|record| results.contains(&record.id))).await?;
+        self.obtain(|_, root| root.tree().any(|record| results.contains(&record.id))).await?;
         Ok(!results.is_empty())
     }
 
@@ -184,7 +196,7 @@ impl Table {
         });
         let mut results = Vec::new();
         while !to_do.is_empty() {
-            self.obtain(|root| to_do.contains(&root.name.partition)).await?;
+            self.obtain(|_, root| to_do.contains(&root.name.partition)).await?;
             let mut planned = Vec::new();
             let draft = |inner: &mut Inner| {
                 if inner.stopped.contains(&Activity::Merges) {
@@ -283,9 +295,9 @@ fn has_expired_rows(inner: &Inner, schema: &CompiledSchema, root: &PartRecord, n
     };
     let pause =
         schema.settings.get("merge_with_ttl_timeout").and_then(|text| text.parse().ok()).unwrap_or(TTL_MERGE_PAUSE);
-    let Some(expiry) = part.next_expiry(schema).filter(|expiry| *expiry <= now.into()) else { return false };
-    // A merge has dealt with all that had expired by its time. Rows then go on expiring, and are let gather.
-    root.name.level == 0 || (expiry > root.created.into() && now >= root.created.saturating_add(pause))
+    // Rows go on expiring after a TTL merge, and are let gather.
+    let is_resting = inner.plans.merged_for_ttl.contains(&root.id) && now < root.created.saturating_add(pause.max(1));
+    !is_resting && part.next_expiry(schema).is_some_and(|expiry| expiry <= now.into())
 }
 
 fn cancellations(inner: &mut Inner) -> Vec<Change> {

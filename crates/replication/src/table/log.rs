@@ -216,13 +216,18 @@ impl Table {
 /// It is safe to give up on an append at any point. If it lands later, it does so at the position that it was made
 /// for; and whatever this replica says next, such as that it has abandoned the staged parts, competes for that same
 /// position or is said knowing who took it.
-pub(super) async fn append(tables: &[&Table], ddl: Option<&str>, mut draft: impl Draft) -> Result<bool> {
+pub(super) async fn append(tables: &[&Table], ddl: Option<&str>, draft: impl Draft) -> Result<bool> {
     let mut in_order = tables.to_vec();
     in_order.sort_by_key(|table| table.writer);
     let mut turns = Vec::new();
     for table in in_order {
         turns.push(table.appending.lock().await);
     }
+    append_in_turn(tables, ddl, draft).await
+}
+
+/// The same for a caller that holds each table's `appending` lock.
+pub(super) async fn append_in_turn(tables: &[&Table], ddl: Option<&str>, mut draft: impl Draft) -> Result<bool> {
     let mut deadline = Instant::now() + WRITE_PATIENCE;
     loop {
         let (mut sent, mut operations) = (Vec::new(), Vec::new());

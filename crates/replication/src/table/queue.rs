@@ -157,10 +157,11 @@ impl Table {
     }
 
     /// Waits until the active parts that are `chosen` are themselves on this disk, not only their sources.
-    pub(super) async fn obtain(self: &Arc<Self>, chosen: impl Fn(&PartRecord) -> bool + Send) -> Result<()> {
+    pub(super) async fn obtain(self: &Arc<Self>, chosen: impl Fn(&Inner, &PartRecord) -> bool + Send) -> Result<()> {
         let since = self.look(|inner| inner.queue.failed);
         self.wait_for(move |inner| {
-            let missing = inner.state.parts.values().filter(|root| chosen(root) && inner.sound(root.id).is_none());
+            let missing =
+                inner.state.parts.values().filter(|root| chosen(inner, root) && inner.sound(root.id).is_none());
             let missing = Vec::from_iter(missing.map(|root| root.name.clone()));
             self.demand(inner, &missing, since).map(|()| missing.is_empty().then_some(()))
         })
@@ -171,7 +172,7 @@ impl Table {
     pub async fn synchronize(self: &Arc<Self>) -> Result<()> {
         self.catch_up().await?;
         let listed = self.look(|inner| inner.state.blocks.clone());
-        self.obtain(|root| root.name.first < listed.next(&root.name.partition)).await
+        self.obtain(|_, root| root.name.first < listed.next(&root.name.partition)).await
     }
 
     fn start_job(self: &Arc<Self>, inner: &mut Inner, record: PartRecord, way: Way) {

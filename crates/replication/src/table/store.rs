@@ -147,19 +147,16 @@ impl Table {
         .await
     }
 
-    pub(super) async fn save_state(self: &Arc<Self>) -> Result<()> {
+    /// Returns the number of bytes written.
+    pub(super) async fn save_state(self: &Arc<Self>) -> Result<usize> {
         self.on_disk(|table| {
             let mut saved = table.saved_revision.lock();
             let unsaved = table.look(|inner| (*saved != inner.revision).then(|| (inner.revision, inner.state.clone())));
-            if let Some((revision, state)) = unsaved {
-                table
-                    .host
-                    .config
-                    .disk
-                    .write_atomically(&table.config.folder.join("state"), &seal(STATE_MAGIC, &state)?)?;
-                *saved = revision;
-            }
-            Ok(())
+            let Some((revision, state)) = unsaved else { return Ok(0) };
+            let sealed = seal(STATE_MAGIC, &state)?;
+            table.host.config.disk.write_atomically(&table.config.folder.join("state"), &sealed)?;
+            *saved = revision;
+            Ok(sealed.len())
         })
         .await
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pando_types::Result;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::read::{Tolerance, resolve};
 use super::{Inner, Standing, Table};
@@ -17,6 +17,9 @@ use crate::ranges::Ranges;
 /// Reports gather for this long, and meanwhile ride on any other entry. It bounds how long an answer goes unnoted.
 const GATHERING: Duration = Duration::from_millis(250);
 
+/// A busy table's state, with its window of inserts, is about a megabyte. The larger it is, the less often it is saved.
+const SAVED_BYTES_PER_SECOND: f64 = 200e3;
+
 /// What becomes of a part that this disk has no use for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Disposal {
@@ -27,11 +30,12 @@ pub(super) enum Disposal {
 
 impl Table {
     pub(super) async fn tidy(self: Arc<Self>) {
+        let mut next_save = Instant::now();
         loop {
             // Only after joining is the state known to include every writer whose parts are here.
             self.changed.until(|| self.look(|inner| inner.joined).then_some(())).await;
             let (changed, answered) = (self.changed.next(), self.host.attempts.news.next());
-            match self.tidy_once().await {
+            match self.tidy_once(&mut next_save).await {
                 Err(error) => self.pause_after(&error).await,
                 Ok(false) => {}
                 Ok(true) => {
@@ -43,20 +47,26 @@ impl Table {
                     }
                 }
             }
-            let _ = timeout(GATHERING, self.report_now.notified()).await;
+            if timeout(GATHERING, self.report_now.notified()).await.is_ok() {
+                next_save = Instant::now();
+            }
         }
     }
 
     /// Returns whether all is done; it is not while queries still read parts that are past.
-    async fn tidy_once(self: &Arc<Self>) -> Result<bool> {
+    async fn tidy_once(self: &Arc<Self>, next_save: &mut Instant) -> Result<bool> {
         // Strays go first: once the new state is saved, nothing else says that they are not simply past.
         let strays = self.look(|inner| self.unwanted(inner)).into_iter().filter(|(_, how)| *how == Disposal::Detach);
         self.dispose(strays.collect()).await?;
         let reported = if self.look(|inner| inner.obstacle.is_none()) { self.report().await } else { Ok(()) };
 
+        if Instant::now() < *next_save {
+            return reported.map(|()| false);
+        }
         // The saved state must never list a part that is gone, or a lost log could not be restored from it.
         let unwanted = self.look(|inner| self.unwanted(inner));
-        self.save_state().await?;
+        let written = self.save_state().await?;
+        *next_save = Instant::now() + Duration::from_secs_f64(written as f64 / SAVED_BYTES_PER_SECOND);
         let all_gone = self.dispose(unwanted).await?;
         reported.map(|()| all_gone)
     }

@@ -340,3 +340,14 @@ fn partitions_move_and_replace_between_tables() {
         assert_eq!(ids(world, 1).await.unwrap(), [1, 2]);
     });
 }
+
+#[test]
+fn a_peer_that_has_restarted_is_not_believed_before_it_has_reached_the_log() {
+    with_a_pair(async |world| {
+        world.cut(1, COORDINATOR);
+        insert(world, 0, Insert::of(&[1])).await.unwrap();
+        world.cut(0, COORDINATOR);
+        world.restart(0, 1).await.unwrap();
+        assert_eq!(ids(world, 1).await.unwrap_err().code, ErrorCode::ALL_REPLICAS_ARE_STALE);
+    });
+}

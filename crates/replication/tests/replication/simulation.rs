@@ -149,7 +149,7 @@ impl Run<'_> {
             let copies = synced
                 .filter(|held| ids.iter().all(|id| held.contains(id) || self.known.borrow().doomed.contains(id)))
                 .count();
-            assert!(copies >= 2, "seed {}: {ids:?} were acknowledged on {copies} disks", self.seed);
+            assert!(copies == NODES, "seed {}: {ids:?} were acknowledged on {copies} disks", self.seed);
         }
         let known = &mut *self.known.borrow_mut();
         known.acknowledged.extend(ids);

@@ -96,12 +96,13 @@ impl Session {
         }
         check_allowed(&statement, &context.settings, request.read_only)?;
 
+        let hidden = text.contains("remote").then(|| hide_passwords(&statement)).flatten();
         let process = Process {
             query_id: context.query_id.clone(),
             user: context.user.clone(),
             peer: self.peer,
             database: context.database.clone(),
-            text: hide_passwords(&statement).map_or_else(|| text.to_owned(), |hidden| hidden.to_string()),
+            text: hidden.map_or_else(|| text.to_owned(), |hidden| hidden.to_string()),
             is_initial: origin == Origin::Client,
             settings: context.settings.clone(),
             progress: context.progress.clone(),

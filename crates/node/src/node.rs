@@ -176,7 +176,9 @@ impl Node {
         };
         let tables = async {
             loop {
-                self.bury_waiting_tables(&self.catalog.edit().await).await;
+                if self.catalog.has_unburied() {
+                    self.bury_waiting_tables(&self.catalog.edit().await).await;
+                }
                 sleep(CHORE_PERIOD).await;
                 self.open_waiting_tables().await;
             }

@@ -1,1 +1,60 @@
-fn main() {}
+//! The `pando` binary: it reads the command line, opens the ports, and turns requests into a node's statements.
+
+mod demo;
+mod http;
+mod listen;
+mod local_cluster;
+mod native;
+mod server;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Each native connection, and each insert whose rows are arriving, holds a thread that parses its input.
+const MAX_BLOCKING_THREADS: usize = 8192;
+/// Parsing and printing recurse over a statement, to the depth that the parser allows.
+const STACK_BYTES: usize = 8 << 20;
+
+/// A sharded, replicated column store that takes ClickHouse's SQL, clients and configuration.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Runs one server.
+    Server {
+        /// ClickHouse's config.xml.
+        #[arg(long, short = 'C', visible_alias = "config", value_name = "FILE")]
+        config_file: PathBuf,
+    },
+    /// Runs two shards of two replicas in this process, with nothing else installed.
+    Cluster(local_cluster::Arguments),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .expect("the system can start threads");
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Server { config_file } => server::run(&config_file).await,
+            Command::Cluster(arguments) => local_cluster::run(arguments).await,
+        }
+    });
+    // Threads that still wait for a client's bytes have nothing to finish.
+    runtime.shutdown_background();
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("pando: {}", error.message);
+            ExitCode::FAILURE
+        }
+    }
+}

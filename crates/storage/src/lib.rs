@@ -58,3 +58,4 @@ pub use rows::plain_bytes;
 pub use schema::{
     Column, ColumnDefault, ColumnId, DefaultKind, MergeRule, RowTtl, SkipIndex, SkipIndexKind, TableSchema,
 };
+pub use sort::{Direction, Given, SortKey};

@@ -57,7 +57,7 @@ impl CompiledSchema {
         if members.iter().all(|member| *member.slice(0, last) == *member.slice(1, last)) {
             return Ok(vec![(id(0), batch.clone())]);
         }
-        let key = SortKey::new(&members, batch.num_rows())?;
+        let key = SortKey::new(&members, batch.num_rows());
         let order = key.order(Given::Runs);
         let rows_of = |rows: &[u32]| arrow::compute::take_record_batch(batch, &UInt32Array::from(rows.to_vec()));
         key.groups(&order).sorted_by_key(|rows| rows[0]).map(|rows| Ok((id(rows[0]), rows_of(rows)?))).collect()

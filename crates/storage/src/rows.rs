@@ -1,5 +1,6 @@
 //! Rows whose columns are produced on demand, and the array operations that rearrange them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
@@ -21,6 +22,12 @@ pub trait Rows: Sync {
     fn len(&self) -> usize;
 
     fn column(&self, column: &Column) -> Result<ArrayRef>;
+
+    /// The column as some values, and the order in which to take them unless it is theirs. A caller that wants it piece
+    /// by piece can then arrange each piece just before using it.
+    fn unarranged(&self, column: &Column) -> Result<(ArrayRef, Option<&UInt32Array>)> {
+        Ok((self.column(column)?, None))
+    }
 }
 
 impl Rows for RecordBatch {
@@ -97,11 +104,14 @@ impl<R: Rows> Arranged<R> {
 
     /// Arranges values that `read` gives for each input.
     pub fn arrange(&self, ty: &ArrowType, read: impl Fn(&R) -> Result<ArrayRef>) -> Result<ArrayRef> {
+        arranged(self.joined(ty, read)?, self.order.as_ref(), 0..self.len())
+    }
+
+    fn joined(&self, ty: &ArrowType, read: impl Fn(&R) -> Result<ArrayRef>) -> Result<ArrayRef> {
         if self.len() == 0 {
             return Ok(arrow::array::new_empty_array(ty));
         }
-        let values = concat(self.inputs.iter().map(read).collect::<Result<_>>()?)?;
-        self.order.as_ref().map_or(Ok(values.clone()), |order| take(&values, order))
+        concat(self.inputs.iter().map(read).collect::<Result<_>>()?)
     }
 }
 
@@ -111,10 +121,22 @@ impl<R: Rows> Rows for Arranged<R> {
     }
 
     fn column(&self, column: &Column) -> Result<ArrayRef> {
-        match self.replaced.get(&column.id) {
-            Some(values) => Ok(values.clone()),
-            None => self.arrange(&column.ty.to_arrow(), |input| input.column(column)),
-        }
+        self.unarranged(column).and_then(|(values, order)| arranged(values, order, 0..self.len()))
+    }
+
+    fn unarranged(&self, column: &Column) -> Result<(ArrayRef, Option<&UInt32Array>)> {
+        Ok(match self.replaced.get(&column.id) {
+            Some(values) => (values.clone(), None),
+            None => (self.joined(&column.ty.to_arrow(), |input| input.column(column))?, self.order.as_ref()),
+        })
+    }
+}
+
+/// Some rows of what [`Rows::unarranged`] gave.
+pub fn arranged(values: ArrayRef, order: Option<&UInt32Array>, rows: Range<usize>) -> Result<ArrayRef> {
+    match order {
+        Some(order) => take(&values, &order.slice(rows.start, rows.len())),
+        None => Ok(values.slice(rows.start, rows.len())),
     }
 }
 

@@ -6,14 +6,17 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, make_comparator};
-use arrow::compute::SortOptions;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::datatypes::{DataType as ArrowType, Decimal128Type};
 use multiversion::multiversion;
-use pando_types::Result;
+use pando_types::Value;
+use rayon::slice::ParallelSliceMut;
 
 use crate::encoding::find_repeats;
 use crate::ordinal::{Ordinal, with_ordinal_type};
+
+/// From this many rows, a second core gains more than the parallel sort loses.
+const PARALLEL_SORT_ROWS: usize = 1 << 18;
 
 pub struct SortKey {
     digits: Vec<Digit>,
@@ -33,19 +36,39 @@ pub enum Given {
     Runs,
 }
 
+/// NaN goes between the numbers and NULL, whichever way the numbers run.
+#[derive(Clone, Copy, Default)]
+pub struct Direction {
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
 impl SortKey {
-    pub fn new(members: &[ArrayRef], rows: usize) -> Result<Self> {
-        let mut key = Self { digits: Vec::new(), rows };
-        members.iter().try_for_each(|member| key.add(member))?;
-        Ok(key)
+    pub fn new(members: &[ArrayRef], rows: usize) -> Self {
+        Self::directed(members.iter().map(|member| (member, Direction::default())), rows)
     }
 
-    fn add(&mut self, array: &dyn Array) -> Result<()> {
+    pub fn directed<'a>(members: impl Iterator<Item = (&'a ArrayRef, Direction)>, rows: usize) -> Self {
+        let mut key = Self { digits: Vec::new(), rows };
+        members.for_each(|(member, direction)| key.add(member, direction));
+        key
+    }
+
+    fn add(&mut self, array: &dyn Array, direction: Direction) {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
         let mut push = |mut values: Vec<u64>| {
+            if array.data_type().is_floating() && direction.descending != direction.nulls_first {
+                values.iter_mut().filter(|value| **value == u64::MAX).for_each(|nan| *nan = 0);
+            }
+            if direction.descending {
+                values.iter_mut().for_each(|value| *value = !*value);
+            }
             // What lies under a NULL must not tell NULLs apart.
             if let Some(nulls) = nulls {
-                self.digits.push(Digit { values: nulls.iter().map(|valid| u64::from(!valid)).collect(), bits: 1 });
+                self.digits.push(Digit {
+                    values: nulls.iter().map(|valid| u64::from(valid == direction.nulls_first)).collect(),
+                    bits: 1,
+                });
                 let filler = nulls.valid_indices().next().map_or(0, |row| values[row]);
                 (!nulls.inner()).set_indices().for_each(|row| values[row] = filler);
             }
@@ -61,11 +84,10 @@ impl SortKey {
                     push(values.iter().map(|&value| value as u64).collect());
                 }
                 ArrowType::BinaryView => push(string_ranks(array.as_binary_view())),
-                ArrowType::Struct(_) => array.as_struct().columns().iter().try_for_each(|field| self.add(field))?,
-                _ => push(ranks_by_comparing(array)?),
+                ArrowType::Struct(_) => array.as_struct().columns().iter().for_each(|field| self.add(field, direction)),
+                _ => push(ranks(Value::all_of(array))),
             }
         }
-        Ok(())
     }
 
     /// The positions of the rows, in sorted order.
@@ -92,6 +114,7 @@ impl SortKey {
             }
         }
         match given {
+            Given::Shuffled if entries.len() >= PARALLEL_SORT_ROWS => entries.par_sort_unstable(),
             Given::Shuffled => entries.sort_unstable(),
             #[expect(clippy::stable_sort_primitive, reason = "the stable sort finds sorted runs and merges them")]
             Given::Runs => entries.sort(),
@@ -128,20 +151,17 @@ fn rebase(values: &mut [u64]) -> u32 {
 
 fn string_ranks(strings: &BinaryViewArray) -> Vec<u64> {
     let (firsts, codes) = find_repeats(strings);
-    let mut distinct: Vec<_> = firsts.iter().map(|&row| strings.value(row as usize)).zip(0..).collect();
-    distinct.sort();
-    let mut ranks = vec![0; distinct.len()];
-    distinct.iter().zip(0..).for_each(|(&(_, code), rank): (&(_, usize), u64)| ranks[code] = rank);
+    let ranks = ranks(firsts.iter().map(|&row| strings.value(row as usize)));
     codes.iter().map(|&code| ranks[code as usize]).collect()
 }
 
-fn ranks_by_comparing(array: &dyn Array) -> Result<Vec<u64>> {
-    let compare = make_comparator(array, array, SortOptions { descending: false, nulls_first: false })?;
-    let mut rows: Vec<usize> = (0..array.len()).collect();
-    rows.sort_by(|&a, &b| compare(a, b));
-    let mut ranks = vec![0; rows.len()];
-    for (equal, rank) in rows.chunk_by(|&a, &b| compare(a, b).is_eq()).zip(0..) {
-        equal.iter().for_each(|&row| ranks[row] = rank);
+/// For each value, how many distinct ones are below it.
+fn ranks<T: Ord>(values: impl IntoIterator<Item = T>) -> Vec<u64> {
+    let mut sorted: Vec<(T, usize)> = values.into_iter().zip(0..).collect();
+    sorted.sort();
+    let mut ranks = vec![0; sorted.len()];
+    for (equal, rank) in sorted.chunk_by(|a, b| a.0 == b.0).zip(0..) {
+        equal.iter().for_each(|&(_, position)| ranks[position] = rank);
     }
-    Ok(ranks)
+    ranks
 }

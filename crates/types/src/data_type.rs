@@ -190,6 +190,11 @@ impl DataType {
         matches!(self.base(), Self::Float32 | Self::Float64)
     }
 
+    /// Whether its values can be taken as true or false.
+    pub fn is_condition(&self) -> bool {
+        self.is_integer() || self.is_float() || *self.base() == Self::Nothing
+    }
+
     pub fn is_decimal(&self) -> bool {
         matches!(self.base(), Self::Decimal { .. })
     }

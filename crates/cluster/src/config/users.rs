@@ -18,16 +18,10 @@ const MAX_INHERITANCE: usize = 16;
 const PASSWORD_KINDS: &[&str] = &["password", "password_sha256_hex", "password_double_sha1_hex", "no_password"];
 
 /// What a user may have besides a password. Any other element might restrict access, and is refused.
+#[rustfmt::skip]
 const USER_FIELDS: &[&str] = &[
-    "networks",
-    "profile",
-    "quota",
-    "allow_databases",
-    "default_database",
-    "access_management",
-    "named_collection_control",
-    "show_named_collections",
-    "show_named_collections_secrets",
+    "networks", "profile", "quota", "allow_databases", "default_database", "access_management",
+    "named_collection_control", "show_named_collections", "show_named_collections_secrets",
 ];
 
 pub struct User {

@@ -189,6 +189,10 @@ impl Catalog {
         Edit { catalog: self, state: (*self.state()).clone(), _turn: turn }
     }
 
+    pub fn has_unburied(&self) -> bool {
+        !self.unburied.lock().is_empty()
+    }
+
     pub async fn has_run(&self, ddl: &str) -> Result<bool> {
         Ok(self.store.get(LAST_DDL).await?.is_some_and(|node| node.text() == ddl))
     }

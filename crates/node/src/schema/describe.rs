@@ -122,8 +122,11 @@ pub fn create_statement(
     inner: Option<(&Kind, &TableSchema)>,
 ) -> Result<CreateTable> {
     let stored = inner.map_or(schema, |(_, schema)| schema);
+    let holder = inner.map_or(&definition.kind, |(kind, _)| kind);
+    let needs_uuid = matches!(holder, Kind::MergeTree { replica: Some(it) } if it.path.contains(&definition.uuid));
     let mut create = CreateTable {
         name: definition.name.clone(),
+        uuid: needs_uuid.then(|| definition.uuid.clone()),
         columns: stored.columns.iter().map(column_def).try_collect()?,
         indexes: stored.indexes.iter().map(index_def).try_collect()?,
         comment: schema.comment.clone(),

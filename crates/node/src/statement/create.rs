@@ -255,9 +255,9 @@ impl Job {
         if path == "/" || replica.is_empty() {
             fail!(BAD_ARGUMENTS, "A Replicated table's path and replica name cannot be empty");
         }
-        // Written out, so that `SHOW CREATE` on this node makes a replica of the same table on another.
+        // The names are written out, so that `SHOW CREATE` still makes a replica of this table after a rename.
         let fixed = |text: &str| {
-            builtin.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
+            builtin[..2].iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
         };
         Ok(Replica { path, name: replica, declared: declared.map(fixed) })
     }

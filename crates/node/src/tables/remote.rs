@@ -1,5 +1,6 @@
 //! Reads a table of other servers over the native protocol, which ClickHouse speaks too.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,9 +9,9 @@ use itertools::Itertools;
 use pando_cluster::{Cluster, LoadBalancing, Replica, Shard};
 use pando_formats::protocol::{Client, Login};
 use pando_query::{BatchStream, QueryContext, RowSource, Source, Table};
-use pando_sql::{Name, TableSource};
-use pando_storage::Predicate;
-use pando_types::{ErrorKind, Field, Result, Settings, arrow_schema, batch_of, error, fail};
+use pando_sql::{Name, Quoted, TableSource};
+use pando_storage::{Predicate, Subject, Test};
+use pando_types::{DataType, ErrorKind, Field, Result, Settings, Value, arrow_schema, batch_of, error, fail};
 
 use crate::Node;
 use crate::settings::value_of;
@@ -18,11 +19,20 @@ use crate::settings::value_of;
 /// Shards that are read at once.
 const SHARDS_AT_ONCE: usize = 16;
 
+/// A longer list of wanted values is sent as the range that it spans.
+const MAX_LISTED_VALUES: usize = 100;
+
 #[derive(Clone)]
 pub struct Remote {
     pub node: Arc<Node>,
     pub cluster: Arc<Cluster>,
     pub source: TableSource,
+}
+
+/// A remote table whose columns are known.
+struct Described {
+    remote: Remote,
+    fields: Vec<Field>,
 }
 
 impl Remote {
@@ -36,7 +46,8 @@ impl Remote {
                 break;
             }
         }
-        Ok(Table::of_fields(&outcome?.0, Source::Rows(Arc::new(self))))
+        let (fields, _) = outcome?;
+        Ok(Table::of_fields(&fields.clone(), Source::Rows(Arc::new(Described { remote: self, fields }))))
     }
 
     async fn ask(&self, shard: &Shard, sql: &str, settings: &Settings) -> Result<(Vec<Field>, BatchStream)> {
@@ -65,9 +76,13 @@ impl Remote {
         Client::connect(transport, login, replica.compression).await?.query(sql, &Settings::default()).await
     }
 
-    async fn read_shard(self, index: usize, columns: Vec<Field>, context: QueryContext) -> Result<BatchStream> {
-        let list = if columns.is_empty() { "1".to_owned() } else { columns.iter().map(|it| Name(&it.name)).join(", ") };
-        let sql = format!("SELECT {list} FROM {}", self.source);
+    async fn read_shard(
+        self,
+        index: usize,
+        sql: String,
+        columns: Vec<Field>,
+        context: QueryContext,
+    ) -> Result<BatchStream> {
         let may_skip = value_of(&context.settings, "skip_unavailable_shards") == Some("1");
         let (fields, batches) = match self.ask(&self.cluster.shards[index], &sql, &context.settings).await {
             Err(error) if may_skip && error.kind() == ErrorKind::Unavailable => {
@@ -95,12 +110,52 @@ impl Remote {
 }
 
 #[async_trait]
-impl RowSource for Remote {
-    async fn read(&self, columns: &[Field], _: &Predicate, context: &QueryContext) -> Result<BatchStream> {
-        let shard = |index| {
-            stream::once(self.clone().read_shard(index, columns.to_vec(), context.clone())).try_flatten().boxed()
-        };
-        let shards = (0..self.cluster.shards.len()).map(shard).collect_vec();
-        Ok(stream::iter(shards).flatten_unordered(SHARDS_AT_ONCE).boxed())
+impl RowSource for Described {
+    async fn read(&self, columns: &[Field], wanted: &Predicate, context: &QueryContext) -> Result<BatchStream> {
+        let Self { remote, fields } = self;
+        let list = if columns.is_empty() { "1".to_owned() } else { columns.iter().map(|it| Name(&it.name)).join(", ") };
+        let filter = condition(wanted, fields).map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+        let sql = format!("SELECT {list} FROM {}{filter}", remote.source);
+        let read = |index| remote.clone().read_shard(index, sql.clone(), columns.to_vec(), context.clone());
+        let shards = (0..remote.cluster.shards.len()).map(|index| stream::once(read(index)).try_flatten().boxed());
+        Ok(stream::iter(shards.collect_vec()).flatten_unordered(SHARDS_AT_ONCE).boxed())
     }
+}
+
+/// SQL that holds for every wanted row, so that the server can use its indexes. `None` rules nothing out.
+fn condition(wanted: &Predicate, fields: &[Field]) -> Option<String> {
+    let joined = |parts: Vec<String>, operator| (!parts.is_empty()).then(|| format!("({})", parts.join(operator)));
+    let (name, test) = match wanted {
+        Predicate::And(all) => return joined(all.iter().filter_map(|each| condition(each, fields)).collect(), " AND "),
+        Predicate::Or(any) => {
+            return joined(any.iter().map(|each| condition(each, fields)).collect::<Option<_>>()?, " OR ");
+        }
+        Predicate::Test(Subject::Column(name), test) => (name, test),
+        Predicate::Test(..) => return None,
+    };
+    // As numbers, dates and times mean the same in any time zone.
+    let subject = match fields.iter().find(|field| field.name == *name)?.ty.base() {
+        DataType::Date => format!("toUInt16({})", Name(name)),
+        DataType::DateTime(_) => format!("toUInt32({})", Name(name)),
+        ty if ty.is_integer() || *ty == DataType::String => Name(name).to_string(),
+        _ => return None,
+    };
+    let compare = |operator: &str, value: &Value| match value {
+        Value::Bytes(bytes) => Some(format!("{subject} {operator} {}", Quoted(bytes))),
+        Value::UInt(_) | Value::Int(_) => Some(format!("{subject} {operator} {}", value.as_i128()?)),
+        _ => None,
+    };
+    let side = |operator, bound: Bound<&Value>| match bound {
+        Bound::Included(value) | Bound::Excluded(value) => compare(operator, value),
+        Bound::Unbounded => None,
+    };
+    let (low, high) = match test {
+        Test::Range(low, high) => (low.as_ref(), high.as_ref()),
+        Test::In(values) if values.len() <= MAX_LISTED_VALUES => {
+            return joined(values.iter().map(|value| compare("=", value)).collect::<Option<_>>()?, " OR ");
+        }
+        Test::In(values) => (Bound::Included(values.first()?), Bound::Included(values.last()?)),
+        _ => return None,
+    };
+    joined(side(">=", low).into_iter().chain(side("<=", high)).collect(), " AND ")
 }

@@ -51,8 +51,18 @@ fn a_seed_repeats_exactly() {
 fn simulate(seed: u64) -> u64 {
     world::run(seed, async |world| {
         let tables = 1 + usize::from(world.pick(0..3) == 0);
-        let run = Run { world, seed, tables, known: Default::default(), next_id: Cell::new(1), troubles: Cell::new(0) };
-        world.create(0..NODES, tables).await;
+        // With two replicas, one fault more leaves a row or a reader with nothing to fall back on.
+        let nodes = NODES - usize::from(world.pick(0..4) == 0);
+        let run = Run {
+            world,
+            seed,
+            nodes,
+            tables,
+            known: Default::default(),
+            next_id: Cell::new(1),
+            troubles: Cell::new(0),
+        };
+        world.create(0..nodes, tables).await;
         let writers = join_all((0..3).map(|_| run.write()));
         join4(writers, join(run.read(), run.read()), run.alter(), run.disturb()).await;
         run.check_the_end().await;
@@ -80,6 +90,7 @@ struct Known {
 struct Run<'a> {
     world: &'a Arc<World>,
     seed: u64,
+    nodes: usize,
     tables: usize,
     known: RefCell<Known>,
     next_id: Cell<u64>,
@@ -88,6 +99,10 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    fn pick_node(&self) -> usize {
+        self.world.pick(0..self.nodes as u64) as usize
+    }
+
     /// Pauses, and says whether the storm is still on.
     async fn pause(&self, longest_millis: u64) -> bool {
         sleep(Duration::from_millis(self.world.pick(0..longest_millis))).await;
@@ -97,7 +112,7 @@ impl Run<'_> {
     /// A client's request, which it gives up on sooner or later. Only an outage may make it fail.
     async fn request<T, F: Future<Output = Result<T>>>(&self, ask: impl FnOnce(Arc<world::Life>) -> F) -> Result<T> {
         let patience = Duration::from_millis(if self.world.pick(0..6) == 0 { self.world.pick(0..30) } else { 2500 });
-        let outcome = timeout(patience, self.world.on(self.world.pick_node(), ask)).await;
+        let outcome = timeout(patience, self.world.on(self.pick_node(), ask)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(pando_types::error!(TIMEOUT_EXCEEDED, "The client left")));
         if let Err(error) = &outcome {
             let is_expected =
@@ -144,12 +159,12 @@ impl Run<'_> {
 
     fn acknowledge(&self, ids: &[u64]) {
         if self.troubles.get() == 0 {
-            let synced =
-                (0..NODES).map(|node| client::ids_on(&Arc::new(self.world.disk(node).after_crash()), "/source/parts"));
+            let synced = (0..self.nodes)
+                .map(|node| client::ids_on(&Arc::new(self.world.disk(node).after_crash()), "/source/parts"));
             let copies = synced
                 .filter(|held| ids.iter().all(|id| held.contains(id) || self.known.borrow().doomed.contains(id)))
                 .count();
-            assert!(copies == NODES, "seed {}: {ids:?} were acknowledged on {copies} disks", self.seed);
+            assert!(copies == self.nodes, "seed {}: {ids:?} were acknowledged on {copies} disks", self.seed);
         }
         let known = &mut *self.known.borrow_mut();
         known.acknowledged.extend(ids);
@@ -241,11 +256,11 @@ impl Run<'_> {
         let world = self.world;
         while self.pause(500).await {
             let (node, other, choice) =
-                (world.pick_node(), world.pick(0..COORDINATOR as u64 + 1) as usize, world.pick(0..14));
+                (self.pick_node(), world.pick(0..COORDINATOR as u64 + 1) as usize, world.pick(0..17));
             self.troubles.set(self.troubles.get() + 1);
             world.note(format_args!("fault {choice} on r{node} and {other}"));
             // With every node down, nothing more would be tried.
-            match if (0..NODES).filter(|node| world.life(*node).is_none()).count() >= 2 && choice < 7 {
+            match if (0..self.nodes).filter(|node| world.life(*node).is_none()).count() >= 2 && choice < 7 {
                 11
             } else {
                 choice
@@ -259,18 +274,24 @@ impl Run<'_> {
                 7 => (0..=COORDINATOR).for_each(|other| world.cut(node, other)),
                 8 | 9 => world.set_unreliability(world.pick(0..12) as f64 / 100.0),
                 10 => world.heal(),
+                14 | 15 => world.cut(node, COORDINATOR),
+                16 => {
+                    world.crash(node);
+                    (0..self.nodes).for_each(|node| world.cut(node, COORDINATOR));
+                    self.restart_the_dead().await;
+                }
                 _ => self.restart_the_dead().await,
             }
         }
         world.heal();
         world.set_unreliability(0.0);
-        while (0..NODES).any(|node| world.life(node).is_none()) {
+        while (0..self.nodes).any(|node| world.life(node).is_none()) {
             self.restart_the_dead().await;
         }
     }
 
     async fn restart_the_dead(&self) {
-        for node in (0..NODES).filter(|node| self.world.life(*node).is_none()) {
+        for node in (0..self.nodes).filter(|node| self.world.life(*node).is_none()) {
             if self.world.restart(node, self.tables).await.is_err() {
                 self.world.crash(node);
             }
@@ -280,8 +301,8 @@ impl Run<'_> {
     fn lose_disk(&self, node: usize) {
         self.world.crash(node);
         let Known { lost, destroyed, .. } = &mut *self.known.borrow_mut();
-        let disks = (0..NODES).map(|node| Arc::new(self.world.disk(node).after_crash())).collect_vec();
-        let others = || (0..NODES).filter(|other| *other != node);
+        let disks = (0..self.nodes).map(|node| Arc::new(self.world.disk(node).after_crash())).collect_vec();
+        let others = || (0..self.nodes).filter(|other| *other != node);
         for (index, table) in TABLES[..self.tables].iter().enumerate() {
             let (state, parts) = (self.world.state(table), format!("/{table}/parts"));
             let held = |node: usize| {
@@ -304,7 +325,7 @@ impl Run<'_> {
         let seed = self.seed;
         sleep(SESSION_TIMEOUT).await;
         for (index, name) in TABLES[..self.tables].iter().enumerate() {
-            let tables = (0..NODES).map(|node| self.world.life(node).unwrap().table(index).unwrap()).collect_vec();
+            let tables = (0..self.nodes).map(|node| self.world.life(node).unwrap().table(index).unwrap()).collect_vec();
             let is_at_rest = || {
                 let files = |node| self.world.disk(node).list(Path::new(&format!("/{name}/parts"))).unwrap();
                 let is_done = |node: usize| {
@@ -315,7 +336,7 @@ impl Run<'_> {
                         && table.mutations().iter().all(|mutation| mutation.parts_to_do.is_empty())
                 };
                 let leaders = tables.iter().filter(|table| table.replica_status().is_leader).count();
-                (0..NODES).all(is_done) && (0..NODES).map(files).all_equal() && leaders == 1
+                (0..self.nodes).all(is_done) && (0..self.nodes).map(files).all_equal() && leaders == 1
             };
             let rest = async {
                 while !is_at_rest() {
@@ -332,7 +353,7 @@ impl Run<'_> {
                 "seed {seed}: replicas differ"
             );
             let ids = contents[0].iter().map(|(id, _)| *id).collect_vec();
-            let set_aside = (0..NODES)
+            let set_aside = (0..self.nodes)
                 .flat_map(|node| client::ids_on(&self.world.disk(node), &format!("/{name}/detached")))
                 .collect_vec();
             for id in &(&before.acknowledged - &before.destroyed[index]) - &before.doomed {

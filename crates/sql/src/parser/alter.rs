@@ -7,38 +7,16 @@ use super::statement::{Cluster, UNSUPPORTED_OBJECTS};
 use crate::{AlterCommand, ColumnDef, ColumnProperty, Partition, Place, Setting, StatementKind};
 
 /// The words that commands begin with.
+#[rustfmt::skip]
 const VERBS: &[&str] = &[
-    "ADD",
-    "ATTACH",
-    "CLEAR",
-    "COMMENT",
-    "DELETE",
-    "DETACH",
-    "DROP",
-    "MATERIALIZE",
-    "MODIFY",
-    "MOVE",
-    "REMOVE",
-    "RENAME",
-    "REPLACE",
-    "RESET",
-    "UPDATE",
+    "ADD", "ATTACH", "CLEAR", "COMMENT", "DELETE", "DETACH", "DROP", "MATERIALIZE", "MODIFY", "MOVE", "REMOVE",
+    "RENAME", "REPLACE", "RESET", "UPDATE",
 ];
 
+#[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ADD CONSTRAINT",
-    "ADD PROJECTION",
-    "ADD STATISTICS",
-    "APPLY DELETED MASK",
-    "CLEAR INDEX",
-    "DROP CONSTRAINT",
-    "DROP PROJECTION",
-    "FETCH",
-    "FORGET",
-    "FREEZE",
-    "MATERIALIZE PROJECTION",
-    "MODIFY SAMPLE BY",
-    "REMOVE SAMPLE BY",
+    "ADD CONSTRAINT", "ADD PROJECTION", "ADD STATISTICS", "APPLY DELETED MASK", "CLEAR INDEX", "DROP CONSTRAINT",
+    "DROP PROJECTION", "FETCH", "FORGET", "FREEZE", "MATERIALIZE PROJECTION", "MODIFY SAMPLE BY", "REMOVE SAMPLE BY",
     "UNFREEZE",
 ];
 

@@ -117,7 +117,9 @@ impl Parser<'_> {
         let unit_then = |p: &Self, next| p.word(0).and_then(Unit::named).is_some() && p.is(1, next);
         let special = match keyword.as_str() {
             "cast" => self.cast()?,
-            "extract" if unit_then(self, "FROM") => Expr::call(self.unit()?.2, vec![self.behind("FROM", Self::expr)?]),
+            "extract" if unit_then(self, "FROM") => {
+                Expr::call(self.unit()?.2, vec![self.behind("FROM", Self::projected_expr)?])
+            }
             "substring" => self.substring(name)?,
             "position" => self.position_call(name)?,
             "trim" | "ltrim" | "rtrim" => self.trim(&keyword)?,
@@ -154,17 +156,17 @@ impl Parser<'_> {
     }
 
     fn substring(&mut self, name: String) -> Result<Expr> {
-        let text = self.named_expr()?;
-        let Some(from) = self.after("FROM", Self::named_expr)? else {
+        let text = self.projected_expr()?;
+        let Some(from) = self.after("FROM", Self::projected_expr)? else {
             return Ok(Expr::call(name, self.more_arguments(text)?));
         };
-        let length = self.after("FOR", Self::named_expr)?;
+        let length = self.after("FOR", Self::projected_expr)?;
         Ok(Expr::call("substring", [text, from].into_iter().chain(length).collect()))
     }
 
     /// `position(needle IN haystack)` or `position(haystack, needle)`.
     fn position_call(&mut self, name: String) -> Result<Expr> {
-        let first = self.named_expr()?;
+        let first = self.projected_expr()?;
         Ok(match first.as_call("in") {
             Some([needle, haystack]) if self.at(")") => Expr::call("position", vec![haystack.clone(), needle.clone()]),
             _ => Expr::call(name, self.more_arguments(first)?),
@@ -173,8 +175,8 @@ impl Parser<'_> {
 
     fn trim(&mut self, keyword: &str) -> Result<Expr> {
         if let Some(name) = self.choose(&[("BOTH", "trimBoth"), ("LEADING", "trimLeft"), ("TRAILING", "trimRight")]) {
-            let characters = if self.at("FROM") { None } else { Some(self.named_expr()?) };
-            let text = self.behind("FROM", Self::named_expr)?;
+            let characters = if self.at("FROM") { None } else { Some(self.projected_expr()?) };
+            let text = self.behind("FROM", Self::projected_expr)?;
             return Ok(Expr::call(name, [text].into_iter().chain(characters).collect()));
         }
         let name = match keyword {

@@ -10,18 +10,9 @@ use crate::{
 };
 
 /// Words that may follow a column's name when it has no type.
+#[rustfmt::skip]
 const COLUMN_CLAUSES: &[&str] = &[
-    "DEFAULT",
-    "MATERIALIZED",
-    "ALIAS",
-    "EPHEMERAL",
-    "COMMENT",
-    "CODEC",
-    "TTL",
-    "FIRST",
-    "AFTER",
-    "SETTINGS",
-    "FORMAT",
+    "DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL", "COMMENT", "CODEC", "TTL", "FIRST", "AFTER", "SETTINGS", "FORMAT",
 ];
 
 impl Parser<'_> {

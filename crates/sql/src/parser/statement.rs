@@ -13,19 +13,10 @@ const UNSUPPORTED: &[&str] =
     &["BACKUP", "BEGIN", "COMMIT", "GRANT", "MOVE", "RESTORE", "REVOKE", "ROLLBACK", "UNDROP", "WATCH", "SET ROLE"];
 
 /// The kinds of object that ClickHouse has and Pando lacks.
+#[rustfmt::skip]
 pub(super) const UNSUPPORTED_OBJECTS: &[&str] = &[
-    "DICTIONARY",
-    "FUNCTION",
-    "LIVE VIEW",
-    "NAMED COLLECTION",
-    "POLICY",
-    "PROFILE",
-    "QUOTA",
-    "ROLE",
-    "ROW POLICY",
-    "SETTINGS PROFILE",
-    "USER",
-    "WINDOW VIEW",
+    "DICTIONARY", "FUNCTION", "LIVE VIEW", "NAMED COLLECTION", "POLICY", "PROFILE", "QUOTA", "ROLE", "ROW POLICY",
+    "SETTINGS PROFILE", "USER", "WINDOW VIEW",
 ];
 
 /// Where `ON CLUSTER` goes, wherever in the statement it is found.

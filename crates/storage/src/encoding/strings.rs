@@ -1,6 +1,7 @@
 //! A block of strings: one entry for each row, or a dictionary of entries and a code for each row.
 
 use std::hash::BuildHasher;
+use std::sync::OnceLock;
 
 use arrow::array::{Array, BinaryViewArray, ByteView};
 use arrow::buffer::{BooleanBuffer, Buffer};
@@ -20,7 +21,7 @@ const BLOCKS_BETWEEN_TRIES: usize = 3;
 /// The longest string that Arrow keeps inside its view.
 const INLINE: u32 = 12;
 /// Strings that are picked from more bytes than this are unlikely to be in the processor's cache.
-const CACHED_BYTES: usize = 16 << 20;
+const CACHED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct StringWriter {
@@ -109,6 +110,8 @@ pub struct Strings {
     codes: Option<Codes>,
     entries: Entries,
     rows: usize,
+    /// The whole dictionary, once expanded, since a query often filters on a column and then reads it.
+    expanded: OnceLock<Parsed<BinaryViewArray>>,
 }
 
 impl Strings {
@@ -120,7 +123,7 @@ impl Strings {
                 (count, Some(Codes::parse(input, rows, count)?))
             }
         };
-        Ok(Self { codes, entries: Entries::parse(input, count)?, rows })
+        Ok(Self { codes, entries: Entries::parse(input, count)?, rows, expanded: OnceLock::new() })
     }
 
     pub fn read(&self, rows: &Selection) -> Parsed<BinaryViewArray> {
@@ -135,9 +138,12 @@ impl Strings {
         let Some(codes) = &self.codes else { return Ok(None) };
         let (mut codes, size) = (codes.select(rows), self.entries.len());
         // With this many rows nearly every entry is used, and finding the others would cost more than it saves.
-        let all_used = rows.count() >= self.rows / 4 * 3 || rows.count() > 8 * size;
-        let used = (!all_used).then(|| renumber(&mut codes, size));
-        Ok(Some((self.entries.read(&Selection::new(0..size, used.as_ref()))?, codes)))
+        if rows.count() >= self.rows / 4 * 3 || rows.count() > 8 * size || self.expanded.get().is_some() {
+            let entries = self.expanded.get_or_init(|| self.entries.read(&Selection::all(0..size)));
+            return Ok(Some((entries.clone()?, codes)));
+        }
+        let used = renumber(&mut codes, size);
+        Ok(Some((self.entries.read(&Selection::new(0..size, Some(&used)))?, codes)))
     }
 
     /// Writes a block of the kept rows without expanding any string, where the encoding allows that.

@@ -64,28 +64,25 @@ pub fn check(CompiledIndex { definition, formulas }: &CompiledIndex) -> Result<(
 }
 
 /// The index's bytes for one block, whose granules are these rows of `members`.
-pub fn build(index: &SkipIndex, members: &[ArrayRef], granules: &[Range<usize>]) -> Result<Vec<u8>> {
-    let entry = |granules: &[Range<usize>]| -> Result<Entry> {
+pub fn build(index: &SkipIndex, members: &[ArrayRef], granules: &[Range<usize>]) -> Vec<u8> {
+    let entry = |granules: &[Range<usize>]| -> Entry {
         let (start, rows) = (granules[0].start, granules.iter().map(Range::len).sum());
-        Ok((
-            granules.len(),
-            members.iter().map(|member| summarise(&index.kind, &member.slice(start, rows))).try_collect()?,
-        ))
+        (granules.len(), members.iter().map(|member| summarise(&index.kind, &member.slice(start, rows))).collect())
     };
-    let entries: Vec<_> = granules.chunks(index.granularity as usize).map(entry).try_collect()?;
-    Ok(postcard::to_stdvec(&entries).expect("summaries can be serialised"))
+    let entries = granules.chunks(index.granularity as usize).map(entry).collect_vec();
+    postcard::to_stdvec(&entries).expect("summaries can be serialised")
 }
 
-fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Result<Summary> {
+fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Summary {
     let value = |row: u32| Value::from_array(values, row as usize);
-    Ok(match *kind {
+    match *kind {
         SkipIndexKind::MinMax => {
-            let key = SortKey::new(std::slice::from_ref(values), values.len())?;
+            let key = SortKey::new(std::slice::from_ref(values), values.len());
             let ends = (0..values.len() as u32).minmax_by(|&a, &b| key.compare(a, b)).into_option();
             ends.map_or(Summary::Unknown, |(low, high)| Summary::MinMax(value(low), value(high)))
         }
         SkipIndexKind::Set { max_values } => {
-            let key = SortKey::new(std::slice::from_ref(values), values.len())?;
+            let key = SortKey::new(std::slice::from_ref(values), values.len());
             let firsts = key.groups(&key.order(Given::Shuffled)).map(|equal| equal[0]).collect_vec();
             let fits = max_values == 0 || firsts.len() as u64 <= max_values;
             if fits { Summary::Set(firsts.into_iter().map(value).collect()) } else { Summary::Unknown }
@@ -107,7 +104,7 @@ fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Result<Summary> {
             }
             Summary::Text(filter)
         }
-    })
+    }
 }
 
 /// The members of arrays, or any other values as they are.

@@ -94,7 +94,7 @@ impl CompiledSchema {
         if rows.len() == 0 || self.engine.keeps_all() && (is_sorted || self.sorting_key.is_empty()) {
             return Ok(());
         }
-        let key = SortKey::new(&evaluate_all(&self.sorting_key, rows)?, rows.len())?;
+        let key = SortKey::new(&evaluate_all(&self.sorting_key, rows)?, rows.len());
         let order = match purpose {
             _ if is_sorted => (0..rows.len() as u32).collect(),
             Purpose::Insert => key.order(Given::Shuffled),
@@ -107,7 +107,7 @@ impl CompiledSchema {
             Engine::Replacing { version, is_deleted } => {
                 let mut newest = match version {
                     Some(version) => {
-                        let versions = SortKey::new(&[rows.column(version)?], rows.len())?;
+                        let versions = SortKey::new(&[rows.column(version)?], rows.len());
                         groups
                             .filter_map(|group| group.iter().copied().max_by(|&a, &b| versions.compare(a, b)))
                             .collect_vec()

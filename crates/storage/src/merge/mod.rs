@@ -84,7 +84,7 @@ impl CompiledSchema {
 
 fn deduplicate(rows: &mut Arranged<impl Rows>, identity: &[Column]) -> Result<()> {
     let members: Vec<_> = identity.iter().map(|column| rows.column(column)).try_collect()?;
-    let key = SortKey::new(&members, rows.len())?;
+    let key = SortKey::new(&members, rows.len());
     let order = key.order(Given::Shuffled);
     rows.pick(key.groups(&order).map(|equal| equal[0]).sorted_unstable().collect())
 }

@@ -133,7 +133,7 @@ impl SummedMap {
         let owners = row_groups.zip(offsets.lengths()).flat_map(|(number, length)| std::iter::repeat_n(number, length));
         let owners = UInt32Array::from_iter_values(owners);
 
-        let key = SortKey::new(&[&[Arc::new(owners.clone()) as ArrayRef], keys].concat(), owners.len())?;
+        let key = SortKey::new(&[&[Arc::new(owners.clone()) as ArrayRef], keys].concat(), owners.len());
         let item_order = key.order(Given::Shuffled);
         let entries = key.groups(&item_order).collect_vec();
         let (sums, nonzero): (Vec<_>, Vec<_>) = values.iter().map(|values| sum(values, &entries)).unzip();

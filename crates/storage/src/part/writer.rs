@@ -20,7 +20,7 @@ use crate::compiled::{CompiledIndex, compression_of, evaluate_all};
 use crate::encoding::BlockEncoder;
 use crate::index::{Stats, skip};
 use crate::partition::key_at;
-use crate::rows::{Lazy, PARALLEL_ROWS, Rows, map_in_parallel, plain_bytes, take};
+use crate::rows::{Lazy, PARALLEL_ROWS, Rows, arranged, map_in_parallel, plain_bytes, take};
 use crate::ttl::Expiry;
 use crate::{Column, ColumnId, CompiledSchema, Place};
 
@@ -134,9 +134,13 @@ impl<'a> StripeEncoder<'a> {
         let columns = schema.stored_columns().sorted_by_key(|column| column.ty.width().is_some()).collect_vec();
         let kept = Mutex::new(HashMap::<ColumnId, ArrayRef>::default());
         let mut streams = map_in_parallel(rows.len(), &columns, |column| {
-            let values = rows.column(column)?;
-            let encoded = blocks.iter().map(|granules| self.block(column, &values, granules)).try_collect()?;
-            kept.lock().extend(needed_again.contains(&column.id).then_some((column.id, values)));
+            let is_kept = needed_again.contains(&column.id);
+            let (values, order) = if is_kept { (rows.column(column)?, None) } else { rows.unarranged(column)? };
+            let encoded = map_in_parallel(rows.len(), &blocks, |granules| {
+                let block = granules[0].start..granules[granules.len() - 1].end;
+                self.block(column, &arranged(values.clone(), order, block)?, granules)
+            })?;
+            kept.lock().extend(is_kept.then_some((column.id, values)));
             Ok((column.id, encoded))
         })?;
         let kept = kept.into_inner();
@@ -145,15 +149,14 @@ impl<'a> StripeEncoder<'a> {
         Ok(Stripe { marks: self.marks(&rows, &blocks)?, expiry: self.expiry(&rows)?, streams, blocks })
     }
 
-    /// Encodes the rows of `values` that `granules` cover.
-    pub fn block(&self, column: &Column, values: &dyn Array, granules: &[Range<usize>]) -> Result<Encoded> {
+    /// Encodes a block, whose values are just the rows that `granules` cover.
+    pub fn block(&self, column: &Column, block: &dyn Array, granules: &[Range<usize>]) -> Result<Encoded> {
         let idle = self.idle.lock().get_mut(&column.id).and_then(Vec::pop);
         let mut encoder = idle.map_or_else(|| compression_of(column).map(BlockEncoder::new), Ok)?;
-        let block = values.slice(granules[0].start, granules.iter().map(Range::len).sum());
-        let bytes = encoder.encode(&block)?;
+        let bytes = encoder.encode(block)?;
         self.idle.lock().entry(column.id).or_default().push(encoder);
-        let stats = granules.iter().map(|rows| Stats::of(&values.slice(rows.start, rows.len())));
-        Ok(Encoded::new(bytes, plain_bytes(&block) as u64, stats.collect()))
+        let stats = granules.iter().map(|rows| Stats::of(&block.slice(rows.start - granules[0].start, rows.len())));
+        Ok(Encoded::new(bytes, plain_bytes(block) as u64, stats.collect()))
     }
 
     pub fn index(
@@ -163,9 +166,8 @@ impl<'a> StripeEncoder<'a> {
         blocks: &[Vec<Range<usize>>],
     ) -> Result<(ColumnId, Vec<Encoded>)> {
         let members = evaluate_all(&index.formulas, rows)?;
-        let block =
-            |granules: &Vec<_>| Ok(Encoded::new(skip::build(&index.definition, &members, granules)?, 0, Vec::new()));
-        Ok((index.definition.id, blocks.iter().map(block).collect::<Result<_>>()?))
+        let block = |granules: &Vec<_>| Encoded::new(skip::build(&index.definition, &members, granules), 0, Vec::new());
+        Ok((index.definition.id, blocks.iter().map(block).collect()))
     }
 
     pub fn marks(&self, rows: &dyn Rows, blocks: &[Vec<Range<usize>>]) -> Result<Vec<Vec<Value>>> {

@@ -86,10 +86,6 @@ impl World {
         self.inner.lock().random.random_range(range)
     }
 
-    pub fn pick_node(&self) -> usize {
-        self.pick(0..NODES as u64) as usize
-    }
-
     /// Creates the first `tables` on each of `nodes`.
     pub async fn create(self: &Arc<Self>, nodes: Range<usize>, tables: usize) {
         for node in nodes {

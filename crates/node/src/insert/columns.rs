@@ -1,0 +1,130 @@
+//! From the columns that an insert gives to those that its table stores: casts, defaults and `MATERIALIZED` values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter, interleave};
+use arrow::datatypes::SchemaRef;
+use pando_formats::{InputBlock, InputColumn};
+use pando_query::Engine;
+use pando_storage::{Column, ColumnId, CompileOptions, Expression, TableSchema};
+use pando_types::{Field, Result, arrow_schema, batch_of, default_array, error, fail};
+use parking_lot::Mutex;
+
+pub(super) struct Completer {
+    engine: Engine,
+    pub columns: Vec<Column>,
+    /// Of the stored columns.
+    pub fields: Vec<Field>,
+    arrow_schema: SchemaRef,
+    null_as_default: bool,
+    /// Compiled when first needed.
+    defaults: Mutex<BTreeMap<ColumnId, Arc<dyn Expression>>>,
+}
+
+enum Slot {
+    Busy,
+    Done(ArrayRef),
+}
+
+impl Completer {
+    pub fn new(engine: Engine, schema: &TableSchema, null_as_default: bool) -> Completer {
+        let fields = Vec::from_iter(schema.stored_columns().map(Column::field));
+        let (columns, arrow_schema) = (schema.columns.clone(), arrow_schema(&fields));
+        Completer { engine, columns, fields, arrow_schema, null_as_default, defaults: Mutex::default() }
+    }
+
+    /// Whether the block can be taken as it is, so that completing it costs nothing.
+    pub fn has_nothing_to_do(&self, block: &InputBlock) -> bool {
+        let is_given =
+            |field: &Field| block.columns.iter().any(|given| given.field == *field && given.omitted.is_none());
+        self.fields.iter().all(is_given)
+    }
+
+    pub fn complete(&self, block: &InputBlock) -> Result<RecordBatch> {
+        if let Some(given) =
+            block.columns.iter().find(|given| self.fields.iter().all(|field| field.name != given.field.name))
+        {
+            fail!(NO_SUCH_COLUMN_IN_TABLE, "There is no column {} to insert into", given.field.name)
+        }
+        let mut slots = BTreeMap::new();
+        let columns =
+            self.fields.iter().map(|field| self.values(&field.name, block, &mut slots)).collect::<Result<_>>()?;
+        batch_of(self.arrow_schema.clone(), columns, block.rows)
+    }
+
+    /// A column's values, after those of the columns that its default reads.
+    fn values(&self, name: &str, block: &InputBlock, slots: &mut BTreeMap<ColumnId, Slot>) -> Result<ArrayRef> {
+        let column = self.columns.iter().find(|column| column.name == name);
+        let column =
+            column.ok_or_else(|| error!(UNKNOWN_IDENTIFIER, "A default reads {name}, which is not a column"))?;
+        match slots.get(&column.id) {
+            Some(Slot::Done(values)) => return Ok(values.clone()),
+            Some(Slot::Busy) => fail!(CYCLIC_ALIASES, "The default of column {name} depends on itself"),
+            None => drop(slots.insert(column.id, Slot::Busy)),
+        }
+        let given = block.columns.iter().find(|given| given.field.name == name);
+        let cast = |values: &ArrayRef, from: &pando_types::DataType| {
+            if *from == column.ty { Ok(values.clone()) } else { self.engine.cast(values, from, &column.ty) }
+                .map_err(|error| error.context(format_args!("Column {name}")))
+        };
+        let values = match given.map(|given| (given, self.gaps(given, column))) {
+            None => self.defaults(column, block, None, slots)?,
+            Some((given, None)) => cast(&given.values, &given.field.ty)?,
+            Some((given, Some(gaps))) => {
+                let present = cast(&filter(&given.values, &BooleanArray::from(!&gaps))?, &given.field.ty)?;
+                let defaults = self.defaults(column, block, Some(&gaps), slots)?;
+                let mut taken = [0, 0];
+                let places = gaps.iter().map(usize::from).map(|source| {
+                    taken[source] += 1;
+                    (source, taken[source] - 1)
+                });
+                interleave(&[&present, &defaults], &Vec::from_iter(places))?
+            }
+        };
+        slots.insert(column.id, Slot::Done(values.clone()));
+        Ok(values)
+    }
+
+    /// The rows that take the column's default, if there are any.
+    fn gaps(&self, given: &InputColumn, column: &Column) -> Option<BooleanBuffer> {
+        let nulls = given
+            .values
+            .nulls()
+            .filter(|_| self.null_as_default && !column.ty.is_nullable())
+            .map(|nulls| !nulls.inner());
+        let omitted = given.omitted.clone().filter(|_| column.default.is_some());
+        omitted.into_iter().chain(nulls).reduce(|one, other| &one | &other).filter(BooleanBuffer::has_true)
+    }
+
+    /// Defaults are computed only for the rows that want them, so no other row can make one fail.
+    fn defaults(
+        &self,
+        column: &Column,
+        block: &InputBlock,
+        rows: Option<&BooleanBuffer>,
+        slots: &mut BTreeMap<ColumnId, Slot>,
+    ) -> Result<ArrayRef> {
+        let count = rows.map_or(block.rows, BooleanBuffer::count_set_bits);
+        let Some(default) = &column.default else { return default_array(&column.ty, count) };
+        let known = self.defaults.lock().get(&column.id).cloned();
+        let expression = match known {
+            Some(expression) => expression,
+            None => {
+                let options = CompileOptions { result: Some(column.ty.clone()), fixed_time: None };
+                let compiled = self.engine.expressions().compile(&default.expression, &self.columns, &options)?;
+                self.defaults.lock().entry(column.id).or_insert(compiled).clone()
+            }
+        };
+        let inputs = expression.inputs().iter().map(|input| {
+            let values = self.values(&input.name, block, slots)?;
+            Ok(rows.map_or(Ok(values.clone()), |rows| filter(&values, &BooleanArray::from(rows.clone())))?)
+        });
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        expression
+            .evaluate(&inputs, count)
+            .map_err(|error| error.context(format_args!("The default of column {}", column.name)))
+    }
+}

@@ -1,0 +1,268 @@
+//! What a request's URL, headers and form ask for.
+
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use http::request::Parts;
+use itertools::Itertools;
+use memchr::memmem;
+use pando_formats::protocol::REVISION;
+use pando_formats::{ByteStream, Decoder, InputBlock, Options};
+use pando_node::{Request, Session};
+use pando_types::text::parse_bool;
+use pando_types::{DataType, Field, Result, Settings, TimeZone, arrow_schema, batch_of, error, fail};
+
+/// Any other parameter is a setting, unless it starts with `param_`.
+const NOT_SETTINGS: &[&str] = &[
+    "buffer_size",
+    "client_protocol_version",
+    "close_session",
+    "compress",
+    "database",
+    "decompress",
+    "default_format",
+    "password",
+    "query",
+    "query_id",
+    "quota_key",
+    "session_check",
+    "session_id",
+    "session_timeout",
+    "stacktrace",
+    "user",
+    "wait_end_of_query",
+];
+
+/// This much of a result is held back, so that an early error still gets its own status.
+const HELD_BACK_BYTES: usize = 1 << 20;
+/// A form is held in memory.
+const MAX_FORM_BYTES: usize = 1 << 30;
+
+pub struct Asked<'a> {
+    head: &'a Parts,
+    parameters: Vec<(String, Vec<u8>)>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+impl<'a> Asked<'a> {
+    pub fn read(head: &'a Parts) -> Result<Self> {
+        // A statement may hold any bytes, so values are not taken as UTF-8 yet.
+        let decode = |encoded: &str| percent_encoding::percent_decode_str(&encoded.replace('+', " ")).collect_vec();
+        let pairs =
+            head.uri.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let parameters =
+            pairs.filter(|(name, _)| !name.is_empty()).map(|(name, value)| (text(&decode(name)), decode(value)));
+        let asked = Self { head, parameters: parameters.collect() };
+        asked.check_origin().map(|()| asked)
+    }
+
+    /// Any web page can make its visitor's browser send a request to a server that only the visitor can reach.
+    fn check_origin(&self) -> Result<()> {
+        let is_foreign = match (self.header("sec-fetch-site"), self.header("origin")) {
+            (Some(site), _) => !matches!(site, "same-origin" | "none"),
+            (None, Some(origin)) => {
+                origin.split_once("://").map(|(_, host)| host).is_none_or(|host| Some(host) != self.header("host"))
+            }
+            (None, None) => false,
+        };
+        if is_foreign {
+            fail!(ACCESS_DENIED, "A web page from another origin may not send statements to this server");
+        }
+        Ok(())
+    }
+
+    pub fn header(&self, name: &str) -> Option<&'a str> {
+        str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
+    }
+
+    fn parameter(&self, name: &str) -> Option<String> {
+        self.parameters.iter().rfind(|(known, _)| known == name).map(|(_, value)| text(value))
+    }
+
+    fn header_or_parameter(&self, header: &str, parameter: &str) -> Option<String> {
+        self.header(header).map(str::to_owned).or_else(|| self.parameter(parameter)).filter(|value| !value.is_empty())
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.parameter(name).is_some_and(|value| parse_bool(value.as_bytes()) == Ok(true))
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<usize>> {
+        let parse = |value: String| {
+            value.parse().map_err(|_| error!(BAD_ARGUMENTS, "Parameter {name} takes a whole number, not '{value}'"))
+        };
+        self.parameter(name).map(parse).transpose()
+    }
+
+    /// The user and password, which may come in only one form.
+    pub fn credentials(&self) -> Result<(String, String)> {
+        let pair = |user: Option<String>, password: Option<String>| {
+            (user.is_some() || password.is_some()).then(|| (user.unwrap_or_default(), password.unwrap_or_default()))
+        };
+        let header = |name| self.header(name).map(str::to_owned);
+        let basic = |value: &str| {
+            let encoded = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Basic"));
+            let decoded =
+                encoded.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok()).map(|bytes| text(&bytes));
+            let pair = decoded
+                .and_then(|both| both.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned())));
+            pair.ok_or_else(|| {
+                error!(AUTHENTICATION_FAILED, "The Authorization header must be Basic, with a user and a password")
+            })
+        };
+        if self.header("x-clickhouse-ssl-certificate-auth") == Some("on") {
+            fail!(NOT_IMPLEMENTED, "Logging in by certificate is not supported");
+        }
+        let forms = [
+            pair(header("x-clickhouse-user"), header("x-clickhouse-key")),
+            self.header("authorization").map(basic).transpose()?,
+            pair(self.parameter("user"), self.parameter("password")),
+        ];
+        let Ok(given) = forms.into_iter().flatten().at_most_one() else {
+            fail!(
+                AUTHENTICATION_FAILED,
+                "Give the user and password in only one way: headers, Basic authentication or the URL"
+            );
+        };
+        let (user, password) = given.unwrap_or_default();
+        Ok((if user.is_empty() { "default".to_owned() } else { user }, password))
+    }
+
+    pub fn resume(&self, session: Session) -> Result<Session> {
+        let Some(id) = self.parameter("session_id").filter(|id| !id.is_empty()) else { return Ok(session) };
+        let timeout = if self.flag("close_session") { Some(0) } else { self.number("session_timeout")? };
+        session.resume(&id, timeout.map(|seconds| Duration::from_secs(seconds as u64)), self.flag("session_check"))
+    }
+
+    /// The start of the statement, which the body continues on a new line.
+    pub fn query(&self) -> Vec<u8> {
+        let mut text = self
+            .parameters
+            .iter()
+            .filter(|(name, _)| name == "query")
+            .flat_map(|(_, value)| value)
+            .copied()
+            .collect_vec();
+        text.extend(text.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+        text
+    }
+
+    pub fn statement_request(&self) -> Request {
+        let mut request = Request {
+            query_id: self.header_or_parameter("x-clickhouse-query-id", "query_id"),
+            database: self.header_or_parameter("x-clickhouse-database", "database"),
+            read_only: self.head.method != Method::POST,
+            ..Request::default()
+        };
+        for (name, value) in self.parameters.iter().filter(|(name, _)| !NOT_SETTINGS.contains(&name.as_str())) {
+            match name.strip_prefix("param_") {
+                Some(name) => drop(request.parameters.insert(name.to_owned(), text(value))),
+                None => request.settings.push((name.clone(), text(value))),
+            }
+        }
+        request
+    }
+
+    pub fn default_format(&self) -> Option<String> {
+        self.header_or_parameter("x-clickhouse-format", "default_format")
+    }
+
+    pub fn protocol_revision(&self) -> Result<u64> {
+        Ok(self.number("client_protocol_version")?.map_or(0, |revision| REVISION.min(revision as u64)))
+    }
+
+    pub fn bytes_to_hold_back(&self) -> Result<usize> {
+        let waits = self.flag("wait_end_of_query") || self.flag("http_wait_end_of_query");
+        Ok(if waits { usize::MAX } else { self.number("buffer_size")?.unwrap_or(0).max(HELD_BACK_BYTES) })
+    }
+
+    pub fn multipart_boundary(&self) -> Option<String> {
+        attribute(self.header("content-type").filter(|ty| ty.starts_with("multipart/form-data"))?, "boundary")
+    }
+
+    /// Reads the body as a form. Its plain fields become parameters, and each of its files a table.
+    pub async fn take_form(
+        &mut self,
+        boundary: &str,
+        data: &mut ByteStream,
+        zone: TimeZone,
+    ) -> Result<Vec<(String, Vec<Field>, Vec<RecordBatch>)>> {
+        let mut form = b"\r\n".to_vec();
+        if !super::body::read_prefix(data, &mut form, MAX_FORM_BYTES).await? {
+            fail!(TOO_MANY_BYTES, "A form may hold at most {MAX_FORM_BYTES} bytes");
+        }
+        let (delimiter, mut files) = (format!("\r\n--{boundary}"), Vec::new());
+        let starts = memmem::find_iter(&form, &delimiter).collect_vec();
+        let malformed = || error!(BAD_ARGUMENTS, "The body is not a whole multipart form");
+        starts.last().filter(|&last| form[last + delimiter.len()..].starts_with(b"--")).ok_or_else(malformed)?;
+        for (start, end) in starts.into_iter().tuple_windows() {
+            let part = &form[start + delimiter.len()..end];
+            let split = memmem::find(part, b"\r\n\r\n").ok_or_else(malformed)?;
+            let (headers, content) = (text(&part[..split]), &part[split + 4..]);
+            let disposition =
+                headers.lines().find(|line| line.to_ascii_lowercase().starts_with("content-disposition:"));
+            let name = disposition.and_then(|line| attribute(line, "name")).ok_or_else(malformed)?;
+            match disposition.and_then(|line| attribute(line, "filename")) {
+                Some(_) => files.push((name, content)),
+                None => self.parameters.push((name, content.to_vec())),
+            }
+        }
+        let options = Options::new(&Settings::default(), zone)?;
+        files.into_iter().map(|(name, content)| self.table(name, content, &options)).collect()
+    }
+
+    fn table(
+        &mut self,
+        name: String,
+        content: &[u8],
+        options: &Options,
+    ) -> Result<(String, Vec<Field>, Vec<RecordBatch>)> {
+        let mut take = |suffix: &str| {
+            let key = format!("{name}_{suffix}");
+            self.parameter(&key).inspect(|_| self.parameters.retain(|(known, _)| *known != key))
+        };
+        let (structure, types, format) = (take("structure"), take("types"), take("format"));
+        let columns = structure
+            .or(types)
+            .ok_or_else(|| error!(BAD_ARGUMENTS, "The table {name} needs {name}_structure or {name}_types"))?;
+        let DataType::Tuple(elements) = format!("Tuple({columns})").parse()? else {
+            fail!(BAD_ARGUMENTS, "Cannot read the columns of {name}")
+        };
+        let named = |(field, number): (Field, usize)| {
+            if field.name.is_empty() { Field::new(format!("_{number}"), field.ty) } else { field }
+        };
+        let fields = elements.into_iter().zip(1..).map(named).collect_vec();
+        let batch = |block: Result<InputBlock>| {
+            let block = block?;
+            let column = |field: &Field| {
+                block.columns.iter().find(|column| column.field == *field).map(|column| column.values.clone())
+            };
+            let columns = fields.iter().map(column).collect::<Option<_>>();
+            batch_of(
+                arrow_schema(&fields),
+                columns.ok_or_else(|| error!(TYPE_MISMATCH, "The table {name} does not match its structure"))?,
+                block.rows,
+            )
+        };
+        let batches =
+            Decoder::new(format.as_deref().unwrap_or("TabSeparated").parse()?, &fields, options, content, None)?
+                .map(batch)
+                .try_collect()?;
+        Ok((name, fields, batches))
+    }
+}
+
+/// The value of `name=value` among a header's attributes.
+fn attribute(header: &str, name: &str) -> Option<String> {
+    let value = header
+        .split(';')
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))?
+        .1;
+    Some(value.trim_matches('"').to_owned())
+}

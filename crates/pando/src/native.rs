@@ -1,0 +1,297 @@
+//! The server's side of ClickHouse's native protocol: one connection is one session, which runs one statement at a time.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use pando_formats::protocol::{self, Block, ClientPacket, Link, Method, Packet, Progress, Query, ServerPacket, since};
+use pando_formats::{InputBlock, Options};
+use pando_node::{Insertion, Job, Node, Receipt, Request, Response, Session, VERSION, is_setting};
+use pando_query::QueryResult;
+use pando_types::{DataType, Error, ErrorCode, Field, Result, Value, error, fail, text};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::listen::in_time;
+
+/// Progress also tells a client that waits for a long statement that the server is alive.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub async fn serve(
+    node: Arc<Node>,
+    transport: impl AsyncRead + AsyncWrite + Send + 'static,
+    peer: SocketAddr,
+) -> Result<()> {
+    let (input, output) = tokio::io::split(transport);
+    let link = Link::default();
+    let mut connection = Connection { packets: ClientPacket::stream(input, link), output: Box::pin(output), link };
+    let outcome = connection.converse(&node, peer).await;
+    if let Err(error) = &outcome {
+        connection.send(&[ServerPacket::Exception(error.clone())]).await?;
+    }
+    outcome
+}
+
+/// Answers a browser or `curl` that has come to the wrong port.
+pub async fn redirect(node: &Node, mut transport: impl AsyncWrite + Unpin) -> Result<()> {
+    let advice = node.config().http_port.map_or(String::new(), |port| format!(" Use port {port} for HTTP."));
+    let reply = format!("HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks ClickHouse's native protocol.{advice}\r\n");
+    transport.write_all(reply.as_bytes()).await?;
+    Ok(transport.shutdown().await?)
+}
+
+struct Connection {
+    packets: BoxStream<'static, Result<ClientPacket>>,
+    output: Pin<Box<dyn AsyncWrite + Send>>,
+    link: Link,
+}
+
+/// How much of a statement's progress the client has been told.
+struct Told<'a> {
+    job: &'a Job,
+    read: (u64, u64),
+    at: Instant,
+}
+
+impl Connection {
+    async fn converse(&mut self, node: &Arc<Node>, peer: SocketAddr) -> Result<()> {
+        let ClientPacket::Hello { login, revision } = in_time(self.receive()).await?? else {
+            return Err(out_of_turn());
+        };
+        self.link.revision = revision;
+        let user = if login.user.is_empty() { "default" } else { &login.user };
+        let session = node.login(user, &login.password, Some(peer.ip()))?;
+        if !login.database.is_empty() {
+            session.use_database(&login.database)?;
+        }
+        let (config, mut numbers) = (node.config(), VERSION.split('.').map(|number| number.parse().unwrap_or(0)));
+        let hello = ServerPacket::Hello {
+            name: "Pando".to_owned(),
+            version: std::array::from_fn(|_| numbers.next().unwrap_or(0)),
+            revision: protocol::REVISION,
+            zone: config.timezone.name().to_owned(),
+            display_name: config.display_name.clone(),
+        };
+        self.send(&[hello]).await?;
+        while let Some(packet) = self.packets.try_next().await? {
+            match packet {
+                ClientPacket::Ping => self.send(&[ServerPacket::Pong]).await?,
+                // The rest of an insert that has failed, and a cancellation that came too late.
+                ClientPacket::Data(..) | ClientPacket::Cancel => {}
+                ClientPacket::Hello { .. } => return Err(out_of_turn()),
+                ClientPacket::Query(query) => {
+                    let last = match self.run(&session, query).await {
+                        Err(error) if error.code == ErrorCode::UNEXPECTED_PACKET_FROM_CLIENT => return Err(error),
+                        Err(error) if error != cancelled() => ServerPacket::Exception(error),
+                        _ => ServerPacket::EndOfStream,
+                    };
+                    self.send(&[last]).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, packets: &[ServerPacket]) -> Result<()> {
+        let mut bytes = Vec::new();
+        packets.iter().try_for_each(|packet| packet.write(&self.link, &mut bytes))?;
+        self.output.write_all(&bytes).await?;
+        Ok(self.output.flush().await?)
+    }
+
+    /// A packet that cannot be read ends the connection, since nothing after it can be found.
+    async fn receive(&mut self) -> Result<ClientPacket> {
+        self.packets.try_next().await?.ok_or_else(|| error!(NETWORK_ERROR, "The client closed the connection"))
+    }
+
+    /// The next block of some data, with the name of its table.
+    async fn receive_block(&mut self) -> Result<Option<(String, Block)>> {
+        match self.receive().await? {
+            ClientPacket::Data(name, block) => Ok((!block.is_end()).then_some((name, block))),
+            ClientPacket::Cancel => {
+                Err(error!(QUERY_WAS_CANCELLED, "The client cancelled the statement before sending all its rows"))
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn run(&mut self, session: &Session, query: Query) -> Result<()> {
+        self.link.compression = query.compressed.then_some(Method::Lz4);
+        let mut request = Request { query_id: Some(query.id), ..Request::default() };
+        while let Some((name, block)) = self.receive_block().await? {
+            match request.tables.iter_mut().find(|(known, ..)| *known == name) {
+                Some((.., batches)) => batches.push(block.into_batch()?),
+                None => request.tables.push((name, block.fields.clone(), vec![block.into_batch()?])),
+            }
+        }
+        let settings = query.settings.into_iter().filter(|setting| setting.important || is_setting(&setting.name));
+        request.settings = settings.map(|setting| (setting.name, setting.value)).collect();
+        for (name, literal) in query.parameters {
+            request.parameters.insert(name, String::from_utf8_lossy(&text::unquote(&literal)?.0).into_owned());
+        }
+        let job = session.prepare(&query.text, request)?;
+        if job
+            .context
+            .settings
+            .text("network_compression_method")
+            .is_some_and(|method| method.eq_ignore_ascii_case("zstd"))
+        {
+            self.link.compression = query.compressed.then_some(Method::Zstd);
+        }
+        let mut told = Told { job: &job, read: (0, 0), at: Instant::now() };
+        // Clients refuse progress around the rows of an insert.
+        let is_quiet = job.statement.data_offset().is_some();
+        let receipt = match self.watch(job.run(), (!is_quiet).then_some(&mut told)).await? {
+            Response::Done => None,
+            Response::Rows(result) => self.send_rows(result, &mut told).await.map(|()| None)?,
+            Response::Inserted(receipt) => {
+                self.send(&[told.progress(job.written())]).await?;
+                Some(receipt)
+            }
+            Response::Insert(insertion) => {
+                let inline = Bytes::from(query.text).slice(job.statement.data_offset().unwrap_or_default()..);
+                Some(self.insert(&job, insertion, inline).await?)
+            }
+        };
+        self.send(&told.notices(&self.link)?).await?;
+        if let Some(receipt) = receipt {
+            // A client that has left has not been answered, so the same rows from it will count as a retry.
+            tokio::task::yield_now().await;
+            self.receive().now_or_never().transpose()?;
+            receipt.answered();
+        }
+        Ok(())
+    }
+
+    /// Waits for `work`, unless the client cancels or leaves first.
+    async fn watch<T>(&mut self, work: impl Future<Output = Result<T>>, mut told: Option<&mut Told<'_>>) -> Result<T> {
+        tokio::pin!(work);
+        loop {
+            let due = told.as_ref().map(|told| told.at + PROGRESS_INTERVAL);
+            tokio::select! {
+                biased;
+                packet = self.receive() => return Err(if matches!(packet?, ClientPacket::Cancel) { cancelled() } else { out_of_turn() }),
+                () = async { tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()).await }, if due.is_some() => {
+                    self.send(told.as_mut().map(|told| told.progress((0, 0))).as_slice()).await?;
+                }
+                outcome = &mut work => return outcome,
+            }
+        }
+    }
+
+    async fn send_rows(
+        &mut self,
+        QueryResult { fields, mut batches, totals }: QueryResult,
+        told: &mut Told<'_>,
+    ) -> Result<()> {
+        self.send(&[ServerPacket::Data(Block::header(&fields))]).await?;
+        let (mut rows, mut blocks, mut bytes) = (0, 0, 0);
+        while let Some(batch) = self.watch(batches.try_next(), Some(told)).await? {
+            if batch.num_rows() > 0 {
+                (rows, blocks, bytes) =
+                    (rows + batch.num_rows() as u64, blocks + 1, bytes + batch.get_array_memory_size() as u64);
+                self.send(&[ServerPacket::Data(Block::of(&fields, &batch))]).await?;
+            }
+        }
+        let totals = totals.get().map(|totals: &RecordBatch| ServerPacket::Totals(Block::of(&fields, totals)));
+        let ending = [
+            ServerPacket::ProfileInfo { rows, blocks, bytes },
+            told.progress((0, 0)),
+            ServerPacket::Data(Block::default()),
+        ];
+        self.send(&totals.into_iter().chain(ending).collect::<Vec<_>>()).await
+    }
+
+    async fn insert(&mut self, job: &Job, insertion: Insertion, inline: Bytes) -> Result<Receipt> {
+        let (fields, options) = (insertion.fields().to_vec(), Options::new(&job.context.settings, job.context.zone)?);
+        if !matches!(inline.trim_ascii(), b"" | b";") {
+            let format = job.statement.format.as_deref().unwrap_or("Values").parse()?;
+            return self.watch(insertion.load(format, stream::iter([Ok(inline)]).boxed()), None).await;
+        }
+        self.send(&[ServerPacket::Data(Block::header(&fields))]).await?;
+        let (sender, blocks) = mpsc::channel::<Result<InputBlock>>(1);
+        let events = (self.link.revision >= since::PROFILE_EVENTS_IN_INSERT).then(profile_events).transpose()?;
+        // The channel stays open unless the rows really ended, so an insert that is cut short never commits.
+        let forward = async {
+            while let Some((_, block)) = self.receive_block().await? {
+                if block.rows() > 0 && sender.send(block.into_input().matched_to(&fields, &options)).await.is_err() {
+                    break;
+                }
+                self.send(events.as_slice()).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let mut storing = Box::pin(insertion.load_blocks(ReceiverStream::new(blocks).boxed()));
+        tokio::select! {
+            forwarded = forward => forwarded?,
+            stored = &mut storing => return stored,
+        }
+        drop(sender);
+        let receipt = self.watch(storing, None).await?;
+        self.send(events.as_slice()).await?;
+        Ok(receipt)
+    }
+}
+
+impl Told<'_> {
+    fn progress(&mut self, (written_rows, written_bytes): (u64, u64)) -> ServerPacket {
+        let progress = &self.job.context.progress;
+        let (rows, bytes) = std::mem::replace(&mut self.read, (progress.read_rows(), progress.read_bytes()));
+        let elapsed = std::mem::replace(&mut self.at, Instant::now()).elapsed();
+        let (read_rows, read_bytes) = (self.read.0 - rows, self.read.1 - bytes);
+        ServerPacket::Progress(Progress { read_rows, read_bytes, total_rows: 0, written_rows, written_bytes, elapsed })
+    }
+
+    /// The statement's notices, as lines of the server's log.
+    fn notices(&self, link: &Link) -> Result<Vec<ServerPacket>> {
+        const WARNING: i8 = 4;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let line = |notice: String| {
+            block_of(&[
+                ("event_time", DataType::DateTime(None), now.as_secs().into()),
+                ("event_time_microseconds", DataType::UInt32, now.subsec_micros().into()),
+                ("host_name", DataType::String, self.job.node.config().display_name.as_str().into()),
+                ("query_id", DataType::String, self.job.context.query_id.as_str().into()),
+                // Old clients look for this column under another name and type.
+                match link.revision >= since::SETTINGS_AS_STRINGS {
+                    true => ("thread_id", DataType::UInt64, 0u8.into()),
+                    false => ("thread_number", DataType::UInt32, 0u8.into()),
+                },
+                ("priority", DataType::Int8, WARNING.into()),
+                ("source", DataType::String, "Pando".into()),
+                ("text", DataType::String, notice.into()),
+            ])
+        };
+        let notices = self.job.context.progress.notices().into_iter().filter(|_| link.revision >= since::LOGS);
+        notices.map(|notice| line(notice).map(ServerPacket::Log)).collect()
+    }
+}
+
+fn block_of(row: &[(&str, DataType, Value)]) -> Result<Block> {
+    let columns =
+        row.iter().map(|(_, ty, value)| Value::to_array(ty, std::slice::from_ref(value))).collect::<Result<_>>()?;
+    Ok(Block { fields: row.iter().map(|(name, ty, _)| Field::new(*name, ty.clone())).collect(), columns })
+}
+
+/// Clients wait for one of these after each block that they insert. It lists no events.
+fn profile_events() -> Result<ServerPacket> {
+    let columns = "host_name String, current_time DateTime, thread_id UInt64, type Enum8('increment' = 1, 'gauge' = 2), name String, value Int64";
+    let DataType::Tuple(fields) = format!("Tuple({columns})").parse()? else {
+        fail!(LOGICAL_ERROR, "A tuple parses as a tuple")
+    };
+    Ok(ServerPacket::ProfileEvents(Block::header(&fields)))
+}
+
+fn cancelled() -> Error {
+    error!(QUERY_WAS_CANCELLED, "The client cancelled the statement")
+}
+
+fn out_of_turn() -> Error {
+    error!(UNEXPECTED_PACKET_FROM_CLIENT, "The client sent a packet out of turn")
+}

@@ -1,0 +1,98 @@
+//! Starts and stops a node with its listeners.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use pando_cluster::{Config, Logger};
+use pando_coordination::Coordinator;
+use pando_node::Node;
+use pando_types::{Error, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::listen;
+
+pub async fn run(config_file: &Path) -> Result<()> {
+    let config = Config::load(config_file)?;
+    prepare_process(&config.logger)?;
+    let interrupted = interrupted()?;
+    tokio::pin!(interrupted);
+    let server = tokio::select! {
+        server = Server::start(config, None) => server?,
+        () = &mut interrupted => return Ok(()),
+    };
+    tracing::info!("Ready for connections");
+    interrupted.await;
+    server.stop().await;
+    Ok(())
+}
+
+pub struct Server {
+    pub node: Arc<Node>,
+    listeners: JoinSet<()>,
+}
+
+impl Server {
+    /// The ports open last, so that a node which is not ready refuses its peers instead of keeping them waiting.
+    pub async fn start(config: Config, coordinator: Option<Arc<dyn Coordinator>>) -> Result<Self> {
+        let node = Node::start(config, coordinator).await?;
+        match listen::open_ports(&node).await {
+            Ok(listeners) => Ok(Self { node, listeners }),
+            Err(error) => {
+                node.stop().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub async fn stop(mut self) {
+        self.listeners.shutdown().await;
+        self.node.stop().await;
+    }
+}
+
+/// Sets up the log, and allows as many connections as the system does.
+pub fn prepare_process(logger: &Logger) -> Result<()> {
+    let open = |path: &Path| {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        File::options().create(true).append(true).open(path)
+    };
+    let cannot_open =
+        |path: &Path, error| Error::from(error).context(format!("Cannot open the log {}", path.display()));
+    let file = logger.file.as_deref().map(|path| open(path).map_err(|error| cannot_open(path, error))).transpose()?;
+    let plain = || tracing_subscriber::fmt::layer().with_ansi(false);
+    tracing_subscriber::registry()
+        .with(
+            logger
+                .console
+                .then(|| plain().with_writer(std::io::stderr))
+                .map(Layer::boxed)
+                .into_iter()
+                .chain(file.map(|file| plain().with_writer(file).boxed()))
+                .collect::<Vec<_>>(),
+        )
+        .with(Targets::new().with_default(logger.level.min(LevelFilter::WARN)).with_target("pando", logger.level))
+        .init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture())));
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("Cannot raise the limit on open files: {error}");
+    }
+    Ok(())
+}
+
+/// Ends at Ctrl-C or SIGTERM. It listens from this call on, and not only once awaited.
+pub fn interrupted() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,222 @@
+//! Binds names, literals, aliases and scalar subqueries.
+
+use pando_sql::{self as ast, ExprKind, Literal};
+use pando_types::{DataType, Error, Result, Value, error, fail};
+
+use super::Binder;
+use super::scope::{Definition, Pending, Scope};
+use crate::plan::{Expr, Node, Slot};
+use crate::settings::PREFER_COLUMN_NAME_TO_ALIAS;
+
+/// Aliases that each use the one before twice grow exponentially, so the expanded size is bounded, as in ClickHouse.
+const MAX_EXPANDED_NODES: usize = 500_000;
+/// Later passes recurse over expressions too, so this bounds their stacks as well.
+const MAX_EXPANDED_DEPTH: usize = 400;
+
+#[derive(Default)]
+pub(super) struct Budget {
+    nodes: usize,
+    depth: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, nodes: usize, extra_depth: usize) -> Result<()> {
+        self.nodes += nodes;
+        if self.nodes > MAX_EXPANDED_NODES {
+            fail!(TOO_BIG_AST, "With its aliases expanded, the query has more than {MAX_EXPANDED_NODES} elements");
+        }
+        if self.depth + extra_depth > MAX_EXPANDED_DEPTH {
+            fail!(
+                TOO_DEEP_AST,
+                "With its aliases expanded, the query nests more than {MAX_EXPANDED_DEPTH} levels deep"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn depth_of(expr: &Expr) -> usize {
+    1 + expr.children().map(depth_of).max().unwrap_or(0)
+}
+
+/// Says where in the text an error is, unless a deeper expression already has.
+pub(super) fn located(mut error: Error, position: ast::Position) -> Error {
+    if position.line > 0 && !error.message.contains(" (line ") {
+        error.message = format!("{} ({position})", error.message.trim_end_matches('.'));
+    }
+    error
+}
+
+pub(super) fn literal(literal: &Literal) -> Expr {
+    match *literal {
+        Literal::Null => Expr::constant(DataType::Nothing.nullable(), Value::Null),
+        Literal::Bool(truth) => Expr::constant(DataType::Bool, truth),
+        Literal::UInt(number) => {
+            Expr::constant(DataType::integer(false, bytes_for(64 - number.leading_zeros())), number)
+        }
+        Literal::Int(number) => Expr::constant(DataType::integer(true, bytes_for(65 - number.leading_ones())), number),
+        Literal::Float(number) => Expr::constant(DataType::Float64, number),
+        Literal::String(ref bytes) => Expr::constant(DataType::String, bytes.as_slice()),
+    }
+}
+
+fn bytes_for(bits: u32) -> usize {
+    bits.div_ceil(8).next_power_of_two() as usize
+}
+
+impl Binder {
+    pub(super) fn expr(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+        match expr.alias.as_ref().filter(|alias| scope.aliases.get(*alias).is_some_and(|known| **known == *expr)) {
+            Some(alias) if !scope.expanding.contains(alias) => self.alias(alias, scope),
+            _ => self.unaliased(expr, scope),
+        }
+    }
+
+    pub(super) fn exprs<'a>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'a ast::Expr>,
+        scope: &mut Scope,
+    ) -> Result<Vec<Expr>> {
+        let mut bound = Vec::new();
+        for expr in exprs {
+            match &expr.kind {
+                ExprKind::Columns(columns) => {
+                    bound.extend(self.matched_columns(columns, scope)?.into_iter().map(|(_, expr)| expr))
+                }
+                _ => bound.push(self.expr(expr, scope)?),
+            }
+        }
+        Ok(bound)
+    }
+
+    /// An expression that gives one value for each row, as keys, defaults and join conditions must.
+    pub(super) fn row_expr(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+        let bound = self.expr(expr, scope)?;
+        if scope.reads(&bound, |_| true) {
+            fail!(ILLEGAL_AGGREGATION, "Aggregate functions, window functions and arrayJoin cannot be used in {expr}");
+        }
+        Ok(bound)
+    }
+
+    fn unaliased(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+        self.budget.spend(1, 1)?;
+        self.budget.depth += 1;
+        let bound = match &expr.kind {
+            ExprKind::Literal(value) => Ok(literal(value)),
+            ExprKind::Identifier(parts) => self.identifier(parts, scope),
+            ExprKind::Function(function) => self.function(function, scope),
+            ExprKind::Subquery(query) => self.scalar_subquery(query),
+            ExprKind::Lambda { .. } => {
+                Err(error!(BAD_ARGUMENTS, "A lambda can only be the first argument of a function on arrays"))
+            }
+            ExprKind::Columns(_) => Err(error!(UNSUPPORTED_METHOD, "{expr} cannot be used here")),
+            ExprKind::Parameter { name, .. } => {
+                Err(error!(UNKNOWN_QUERY_PARAMETER, "The query parameter {name} is not set"))
+            }
+        };
+        self.budget.depth -= 1;
+        bound.map_err(|error| located(error, expr.position))
+    }
+
+    fn alias(&mut self, alias: &str, scope: &mut Scope) -> Result<Expr> {
+        if let Some(bound) = scope.bound_aliases.get(alias) {
+            self.budget.spend(bound.size(), depth_of(bound))?;
+            return Ok(bound.clone());
+        }
+        let definition = scope.aliases[alias].clone();
+        scope.expanding.push(alias.to_owned());
+        let bound = self.unaliased(&definition, scope);
+        scope.expanding.pop();
+        let bound = bound?;
+        // Inside a lambda, the same text may mean something else the next time.
+        if scope.parameters.is_empty() {
+            scope.bound_aliases.insert(alias.to_owned(), bound.clone());
+        }
+        Ok(bound)
+    }
+
+    pub(super) fn names_an_alias(&self, parts: &[String], scope: &Scope) -> bool {
+        let column_wins = parts.len() > 1 || self.settings.get(PREFER_COLUMN_NAME_TO_ALIAS);
+        scope.aliases.contains_key(&parts[0])
+            && !scope.expanding.contains(&parts[0])
+            && !(column_wins && scope.find(parts).is_some())
+    }
+
+    fn identifier(&mut self, parts: &[String], scope: &mut Scope) -> Result<Expr> {
+        let (first, rest) = (&parts[0], &parts[1..]);
+        let (whole, rest) = if let Some((_, slot)) = scope.parameters.iter().rev().find(|(name, _)| name == first) {
+            (slot.expr(), rest)
+        } else if self.names_an_alias(parts, scope) {
+            (self.alias(first, scope)?, rest)
+        } else if let Some((index, rest)) = scope.find(parts) {
+            (self.column(index, scope)?, rest)
+        } else if scope.expanding.contains(first) {
+            fail!(CYCLIC_ALIASES, "The alias {first} is defined in terms of itself");
+        } else {
+            fail!(UNKNOWN_IDENTIFIER, "Unknown column or alias {}", parts.join("."));
+        };
+        rest.iter().try_fold(whole, |whole, part| match (whole.ty.base(), part.as_str()) {
+            (DataType::Map(..), "keys") => self.call("mapKeys", vec![whole]),
+            (DataType::Map(..), "values") => self.call("mapValues", vec![whole]),
+            (DataType::Array(_), "size0") => self.call("length", vec![whole]),
+            (_, "null") if whole.ty.is_nullable() => self.call("isNull", vec![whole]),
+            (DataType::Tuple(_) | DataType::Array(_), _) => self.call("tupleElement", vec![whole, Expr::string(part)]),
+            _ => fail!(UNKNOWN_IDENTIFIER, "Unknown column or alias {}", parts.join(".")),
+        })
+    }
+
+    pub(super) fn column(&mut self, index: usize, scope: &mut Scope) -> Result<Expr> {
+        let column = scope.columns[index].clone();
+        let (sql, ty) = match column.definition {
+            Definition::Bound(expr) => return Ok(expr),
+            Definition::Computed(sql, ty) => (sql, ty),
+        };
+        // It sees its own table's other columns and none of the query's aliases.
+        let siblings =
+            scope.columns.iter().filter(|other| other.qualifiers == column.qualifiers && other.name != column.name);
+        let (mut own, definition) = (Scope::of(siblings.cloned().collect()), pando_sql::parse_expression(&sql)?);
+        own.collect_aliases([&definition])?;
+        self.row_expr(&definition, &mut own)?.cast(&ty, self.zone)
+    }
+
+    /// A column that stands for a call until its operator is planned.
+    pub(super) fn defer(&self, pending: Pending, ty: DataType, scope: &mut Scope) -> Result<Expr> {
+        if pending.columns().iter().any(|id| scope.parameters.iter().any(|(_, parameter)| parameter.id == *id)) {
+            fail!(
+                BAD_ARGUMENTS,
+                "Aggregate functions, window functions and arrayJoin cannot read a lambda's parameter"
+            );
+        }
+        if let Some((slot, _)) = scope.pending.iter().find(|(_, known)| *known == pending) {
+            return Ok(slot.expr());
+        }
+        let slot: Slot = self.ids.slot(ty);
+        scope.pending.push((slot.clone(), pending));
+        Ok(slot.expr())
+    }
+
+    /// The first rows of a subquery, and its columns' types.
+    pub(super) fn first_rows(&mut self, query: &ast::Query, count: usize) -> Result<(Vec<Slot>, crate::batch::Batch)> {
+        let plan = self.query(query)?.plan.then(Node::Limit { offset: 0, count: Some(count), by: Vec::new() });
+        Ok((plan.outputs(), self.env()?.run_to_batch(plan)?))
+    }
+
+    fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Expr> {
+        let (columns, batch) = self.first_rows(query, 2)?;
+        let ty = match columns.as_slice() {
+            [only] => only.ty.plain().nullable(),
+            several => DataType::tuple(several.iter().map(|column| column.ty.clone())),
+        };
+        let value = match (batch.rows, batch.columns.as_slice()) {
+            (1, [only]) => Value::from_array(only, 0),
+            (1, several) => Value::Tuple(several.iter().map(|column| Value::from_array(column, 0)).collect()),
+            (0, _) if ty.is_nullable() => Value::Null,
+            (0, _) => fail!(
+                INCORRECT_RESULT_OF_SCALAR_SUBQUERY,
+                "A scalar subquery gave no row, and its type {ty} cannot be NULL"
+            ),
+            _ => fail!(INCORRECT_RESULT_OF_SCALAR_SUBQUERY, "A scalar subquery gave more than one row"),
+        };
+        Ok(Expr::constant(ty, value))
+    }
+}

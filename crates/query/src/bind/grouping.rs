@@ -1,0 +1,251 @@
+//! Binds `GROUP BY`, with its grouping sets and totals.
+
+use std::collections::{BTreeSet, HashMap};
+
+use pando_sql::{GroupBy, Select};
+use pando_types::{DataType, Result, Value, fail};
+
+use super::Binder;
+use super::scope::{CallOf, Definition, Pending, Scope};
+use super::select::Late;
+use crate::plan::{AggregateCall, Expr, Id, Node, Plan, Slot};
+
+/// `CUBE` over more keys than this would copy each row thousands of times.
+const MAX_CUBE_KEYS: usize = 12;
+
+/// The distinct keys, and for each grouping set, which of them it has.
+struct Grouping {
+    keys: Vec<Expr>,
+    sets: Vec<Vec<bool>>,
+}
+
+impl Binder {
+    /// Plans the aggregation, if there is one, and rewrites what comes after it to read its columns.
+    pub(super) fn group(&mut self, plan: Plan, select: &Select, late: &mut Late, scope: &mut Scope) -> Result<Plan> {
+        let is_aggregate = |pending: &Pending| matches!(pending, Pending::Aggregate(_) | Pending::Grouping(_));
+        if select.group_by.is_none() && !scope.pending.iter().any(|(_, pending)| is_aggregate(pending)) {
+            return if select.with_totals {
+                fail!(NOT_IMPLEMENTED, "WITH TOTALS needs an aggregation")
+            } else {
+                Ok(plan)
+            };
+        }
+        let grouping = self.grouping(select.group_by.as_ref(), &late.outputs, scope)?;
+        if grouping.keys.iter().any(|key| scope.reads(key, |pending| !matches!(pending, Pending::Unnest(_)))) {
+            fail!(ILLEGAL_AGGREGATION, "Aggregate and window functions cannot be used in GROUP BY");
+        }
+        let (mut calls, mut groupings) = (Vec::new(), Vec::new());
+        for (slot, pending) in scope.pending.extract_if(.., |(_, pending)| is_aggregate(pending)) {
+            match pending {
+                Pending::Aggregate(call) => calls.push((slot, call)),
+                Pending::Grouping(keys) => groupings.push((slot.id, keys)),
+                _ => {}
+            }
+        }
+        let twins = if select.with_totals { self.add_state_twins(&mut calls)? } else { Vec::new() };
+        let plan = self.plan_pending(
+            plan,
+            grouping.keys.iter().chain(calls.iter().flat_map(|(_, call)| &call.arguments)),
+            scope,
+        )?;
+        let (plan, set_number, key_exprs) = self.copy_for_each_set(plan, &grouping)?;
+
+        let mut computed = Vec::new();
+        let key_slots = self.slots_for(key_exprs.into_iter().chain(set_number.clone()), &mut computed);
+        let calls = calls.into_iter().map(|(output, call)| self.planned_call(call, output, &mut computed)).collect();
+        let mut keys = key_slots.clone();
+        keys.sort_by_key(|slot| slot.id);
+        keys.dedup();
+        let plan = plan.extend(computed).then(Node::Aggregate { keys, calls });
+        let masks = groupings
+            .into_iter()
+            .map(|(id, keys)| Ok((id, self.grouping_mask(&keys, &grouping, set_number.as_ref())?)));
+        let plan = plan.extend(masks.collect::<Result<_>>()?);
+
+        let available: BTreeSet<Id> =
+            plan.outputs().iter().chain(scope.pending.iter().map(|(slot, _)| slot)).map(|slot| slot.id).collect();
+        let key_for = |expr: &Expr| {
+            grouping
+                .keys
+                .iter()
+                .position(|key| key == expr && key.as_constant().is_none())
+                .map(|index| key_slots[index].expr())
+        };
+        for expr in late.exprs_mut().chain(scope.pending.iter_mut().flat_map(|(_, pending)| pending.exprs_mut())) {
+            *expr = expr.rewrite(&mut |part| key_for(part));
+            if let Some(stray) = expr.columns().difference(&available).next() {
+                let holds_it = |column: &&super::scope::ScopeColumn| matches!(&column.definition, Definition::Bound(own) if own.columns().contains(stray));
+                let name = scope.columns.iter().find(holds_it).map_or("of arrayJoin", |column| &column.name);
+                fail!(NOT_AN_AGGREGATE, "Column {name} is not under an aggregate function and not in GROUP BY");
+            }
+        }
+        if select.with_totals {
+            self.totals(plan, twins, &key_slots, set_number.is_some(), late, scope)
+        } else {
+            Ok(plan)
+        }
+    }
+
+    pub(super) fn planned_call(&self, call: CallOf, output: Slot, computed: &mut Vec<(Id, Expr)>) -> AggregateCall {
+        let arguments = self.slots_for(call.arguments, computed);
+        AggregateCall {
+            function: call.function,
+            parameters: call.parameters,
+            arguments,
+            states: None,
+            partial: false,
+            output,
+        }
+    }
+
+    fn grouping(&mut self, group_by: Option<&GroupBy>, outputs: &[Expr], scope: &mut Scope) -> Result<Grouping> {
+        let sets = match group_by {
+            None => vec![Vec::new()],
+            Some(GroupBy::Keys(keys)) => match keys.as_slice() {
+                [only] => vec![
+                    self.keys(
+                        only.tuple_members()
+                            .iter()
+                            .filter(|_| only.alias.is_none())
+                            .chain(only.alias.as_ref().map(|_| only)),
+                        outputs,
+                        scope,
+                    )?,
+                ],
+                _ => vec![self.keys(keys, outputs, scope)?],
+            },
+            Some(GroupBy::All) => {
+                vec![outputs.iter().flat_map(|output| parts_without_aggregates(output, scope)).collect()]
+            }
+            Some(GroupBy::Sets(sets)) => {
+                sets.iter().map(|set| self.keys(set, outputs, scope)).collect::<Result<_>>()?
+            }
+            Some(GroupBy::Rollup(keys)) => {
+                let keys = self.keys(keys, outputs, scope)?;
+                (0..=keys.len()).rev().map(|count| keys[..count].to_vec()).collect()
+            }
+            Some(GroupBy::Cube(keys)) if keys.len() > MAX_CUBE_KEYS => {
+                fail!(LIMIT_EXCEEDED, "CUBE takes at most {MAX_CUBE_KEYS} keys")
+            }
+            Some(GroupBy::Cube(keys)) => {
+                let keys = self.keys(keys, outputs, scope)?;
+                let subset = |left_out: usize| {
+                    keys.iter()
+                        .rev()
+                        .enumerate()
+                        .filter(|(bit, _)| left_out >> bit & 1 == 0)
+                        .map(|(_, key)| key.clone())
+                        .collect()
+                };
+                (0..1 << keys.len()).map(subset).collect::<Vec<Vec<_>>>()
+            }
+        };
+        let mut keys = Vec::new();
+        for key in sets.iter().flatten() {
+            keys.extend((!keys.contains(key)).then(|| key.clone()));
+        }
+        Ok(Grouping { sets: sets.iter().map(|set| keys.iter().map(|key| set.contains(key)).collect()).collect(), keys })
+    }
+
+    /// With several grouping sets, gives each row once for each, with the set's number and its other keys blanked.
+    fn copy_for_each_set(&self, plan: Plan, grouping: &Grouping) -> Result<(Plan, Option<Expr>, Vec<Expr>)> {
+        if grouping.sets.len() == 1 {
+            return Ok((plan, None, grouping.keys.clone()));
+        }
+        let (plan, numbers) = self.with_columns(plan, [numbers_array(1..=grouping.sets.len() as u64)]);
+        let number = self.ids.slot(DataType::UInt64);
+        let blanked = |(index, key): (usize, &Expr)| {
+            let is_kept = self.call(
+                "arrayElement",
+                vec![numbers_array(grouping.sets.iter().map(|set| set[index].into())), number.expr()],
+            )?;
+            self.call("if", vec![is_kept, key.clone(), Expr::constant(key.ty.clone(), key.ty.default_value())])?
+                .cast(&key.ty, self.zone)
+        };
+        let keys = grouping.keys.iter().enumerate().map(blanked).collect::<Result<_>>()?;
+        Ok((
+            plan.then(Node::Unnest { arrays: vec![(numbers[0].clone(), number.clone())], left: false }),
+            Some(number.expr()),
+            keys,
+        ))
+    }
+
+    /// `grouping(a, b)`: a bit for each key, set where the row's grouping set lacks it.
+    fn grouping_mask(&self, keys: &[Expr], grouping: &Grouping, set_number: Option<&Expr>) -> Result<Expr> {
+        let Some(indexes) =
+            keys.iter().map(|key| grouping.keys.iter().position(|own| own == key)).collect::<Option<Vec<_>>>()
+        else {
+            fail!(BAD_ARGUMENTS, "The arguments of grouping must be keys of GROUP BY");
+        };
+        let masks =
+            grouping.sets.iter().map(|set| indexes.iter().fold(0, |mask, &index| mask << 1 | u64::from(!set[index])));
+        self.call(
+            "arrayElement",
+            vec![numbers_array(masks), set_number.cloned().unwrap_or(Expr::constant(DataType::UInt8, 1u8))],
+        )
+    }
+
+    /// Adds a `-State` twin of each call, and returns the calls that merge those into totals.
+    fn add_state_twins(&self, calls: &mut Vec<(Slot, CallOf)>) -> Result<Vec<AggregateCall>> {
+        let mut merges = Vec::new();
+        for (output, call) in calls.clone() {
+            let twin = CallOf { function: format!("{}State", call.function), ..call.clone() };
+            let states = self.ids.slot(twin.resolve()?.result_type().clone());
+            let merge = CallOf {
+                function: format!("{}Merge", call.function),
+                parameters: call.parameters,
+                arguments: vec![states.expr()],
+            };
+            merges.push(self.planned_call(merge, output, &mut Vec::new()));
+            calls.push((states, twin));
+        }
+        Ok(merges)
+    }
+
+    /// Totals cover the groups that pass `HAVING`.
+    fn totals(
+        &mut self,
+        plan: Plan,
+        mut calls: Vec<AggregateCall>,
+        keys: &[Slot],
+        has_sets: bool,
+        late: &mut Late,
+        scope: &mut Scope,
+    ) -> Result<Plan> {
+        if self.query_depth > 1 || late.outputs.iter().any(|output| scope.reads(output, |_| true)) {
+            fail!(
+                NOT_IMPLEMENTED,
+                "WITH TOTALS is not supported in a subquery or a union, or beside window functions or arrayJoin"
+            );
+        }
+        let mut plan = self.filtered(plan, std::mem::take(&mut late.having), scope)?;
+        if let Some(set_number) = keys.last().filter(|_| has_sets) {
+            let first_set;
+            (plan, first_set) = self.with_columns(
+                plan,
+                [self.call("equals", vec![set_number.expr(), Expr::constant(DataType::UInt8, 1u8)])?],
+            );
+            for call in &mut calls {
+                call.function.push_str("If");
+                call.arguments.extend(first_set.iter().cloned());
+            }
+        }
+        let is_total = |slot: &Slot| calls.iter().any(|call| call.output == *slot);
+        let blank = |slot: Slot| (slot.id, Expr::constant(slot.ty.clone(), slot.ty.default_value()));
+        let blanks: HashMap<_, _> = plan.outputs().into_iter().filter(|slot| !is_total(slot)).map(blank).collect();
+        let outputs = late.outputs.iter().map(|output| output.substitute(&blanks)).collect();
+        Ok(plan.then(Node::Totals { calls, outputs }))
+    }
+}
+
+fn numbers_array(numbers: impl Iterator<Item = u64>) -> Expr {
+    Expr::constant(DataType::array(DataType::UInt64), Value::Array(numbers.map(Value::UInt).collect()))
+}
+
+/// The keys of `GROUP BY ALL`.
+fn parts_without_aggregates(expr: &Expr, scope: &Scope) -> Vec<Expr> {
+    match scope.reads(expr, |pending| !matches!(pending, Pending::Unnest(_))) {
+        true => expr.children().flat_map(|child| parts_without_aggregates(child, scope)).collect(),
+        false => expr.as_constant().is_none().then(|| expr.clone()).into_iter().collect(),
+    }
+}

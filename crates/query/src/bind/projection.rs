@@ -1,0 +1,117 @@
+//! Binds the list of what a `SELECT` gives, with its `*` and `COLUMNS`, and names the result's columns.
+
+use pando_sql::{self as ast, ColumnMatcher, ColumnTransformer, Columns, ExprKind};
+use pando_types::{Result, error, fail};
+
+use super::Binder;
+use super::scope::{Scope, Shown};
+use crate::plan::Expr;
+
+fn pattern(text: &str) -> Result<regex::Regex> {
+    regex::Regex::new(text)
+        .map_err(|cause| error!(CANNOT_COMPILE_REGEXP, "Cannot compile the pattern of COLUMNS: {cause}"))
+}
+
+/// One of the columns that a `*` stands for.
+struct Matched {
+    /// The table's name for it, which `EXCEPT` and `REPLACE` use.
+    column: String,
+    name: String,
+    expr: Expr,
+}
+
+impl Binder {
+    pub(super) fn projection(&mut self, exprs: &[ast::Expr], scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
+        let mut outputs = Vec::new();
+        for expr in exprs {
+            let name = match (&expr.kind, &expr.alias) {
+                (ExprKind::Columns(columns), _) => {
+                    outputs.extend(self.matched_columns(columns, scope)?);
+                    continue;
+                }
+                (ExprKind::Identifier(parts), None)
+                    if !self.names_an_alias(parts, scope)
+                        && let Some((index, [])) = scope.find(parts) =>
+                {
+                    scope.result_name(index)
+                }
+                _ => expr.alias.clone().unwrap_or_else(|| expr.column_name()),
+            };
+            outputs.push((name, self.expr(expr, scope)?));
+        }
+        if outputs.is_empty() {
+            fail!(EMPTY_LIST_OF_COLUMNS_QUERIED, "The query selects no columns");
+        }
+        Ok(outputs)
+    }
+
+    pub(super) fn matched_columns(&mut self, columns: &Columns, scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
+        let mut matched = Vec::new();
+        if let ColumnMatcher::List(listed) = &columns.matcher {
+            matched.extend(self.projection(listed, scope)?.into_iter().map(|(name, expr)| Matched {
+                column: name.clone(),
+                name,
+                expr,
+            }));
+        } else {
+            if !scope.columns.iter().any(|column| column.is_of(&columns.qualifier)) {
+                fail!(UNKNOWN_IDENTIFIER, "There is no table {} in this query", columns.qualifier.join("."));
+            }
+            let pattern = if let ColumnMatcher::Pattern(text) = &columns.matcher { Some(pattern(text)?) } else { None };
+            for index in 0..scope.columns.len() {
+                let column = &scope.columns[index];
+                let shown =
+                    column.shown == Shown::Always || column.shown == Shown::Qualified && !columns.qualifier.is_empty();
+                if shown
+                    && column.is_of(&columns.qualifier)
+                    && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&column.name))
+                {
+                    matched.push(Matched {
+                        column: column.name.clone(),
+                        name: scope.result_name(index),
+                        expr: self.column(index, scope)?,
+                    });
+                }
+            }
+        }
+        for transformer in &columns.transformers {
+            self.transform(&mut matched, transformer, scope)?;
+        }
+        Ok(matched.into_iter().map(|matched| (matched.name, matched.expr)).collect())
+    }
+
+    fn transform(
+        &mut self,
+        matched: &mut Vec<Matched>,
+        transformer: &ColumnTransformer,
+        scope: &mut Scope,
+    ) -> Result<()> {
+        let require = |matched: &[Matched], name: &str, strict: bool| match strict
+            && matched.iter().all(|one| one.column != name)
+        {
+            true => Err(error!(BAD_ARGUMENTS, "There is no column {name} to leave out or replace")),
+            false => Ok(()),
+        };
+        match transformer {
+            ColumnTransformer::Except { strict, columns } => {
+                columns.iter().try_for_each(|name| require(matched, name, *strict))?;
+                matched.retain(|one| !columns.contains(&one.column));
+            }
+            ColumnTransformer::ExceptPattern(text) => {
+                let pattern = pattern(text)?;
+                matched.retain(|one| !pattern.is_match(&one.column));
+            }
+            ColumnTransformer::Replace { strict, replacements } => {
+                for replacement in replacements {
+                    let name = replacement.alias.as_deref().unwrap_or_default();
+                    require(matched, name, *strict)?;
+                    for one in matched.iter_mut().filter(|one| one.column == name) {
+                        one.expr = self.expr(&ast::Expr { alias: None, ..replacement.clone() }, scope)?;
+                    }
+                }
+            }
+            ColumnTransformer::Apply(_) => fail!(NOT_IMPLEMENTED, "APPLY is not supported"),
+        }
+        Ok(())
+    }
+}

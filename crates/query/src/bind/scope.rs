@@ -1,0 +1,199 @@
+//! The names that one `SELECT` can see, and what its expressions have asked for so far.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use pando_sql::{self as ast, ExprKind, With};
+use pando_types::{Result, Value, fail};
+
+use crate::plan::{Expr, Frame, Id, Slot};
+
+#[derive(Default)]
+pub(super) struct Scope {
+    /// A bare name means the first column that has it.
+    pub columns: Vec<ScopeColumn>,
+    pub aliases: HashMap<String, Rc<ast::Expr>>,
+    /// Aliases from enclosing queries, which this one may define again.
+    inherited: BTreeSet<String>,
+    pub bound_aliases: HashMap<String, Expr>,
+    /// The aliases being expanded. Inside its own definition, an alias's name means the column.
+    pub expanding: Vec<String>,
+    /// Lambda parameters, innermost last.
+    pub parameters: Vec<(String, Slot)>,
+    pub named_windows: Vec<(String, ast::Window)>,
+    /// Whether the first table is Distributed, which makes a local table in `IN` or `JOIN` mean each shard's own.
+    pub runs_on_shards: bool,
+    /// Calls that need an operator of their own, each after those that it reads. A column stands for each meanwhile.
+    pub pending: Vec<(Slot, Pending)>,
+}
+
+#[derive(Clone)]
+pub(super) struct ScopeColumn {
+    /// The ways to name its table: `[alias]`, `[table]`, `[database, table]`.
+    pub qualifiers: Rc<[Vec<String>]>,
+    pub name: String,
+    pub definition: Definition,
+    pub shown: Shown,
+}
+
+#[derive(Clone)]
+pub(super) enum Definition {
+    Bound(Expr),
+    /// An `ALIAS` column: its SQL and type.
+    Computed(String, pando_types::DataType),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shown {
+    /// By `*` and by `table.*`.
+    Always,
+    /// Only by `table.*`: one side's own copy of a `USING` column.
+    Qualified,
+    Never,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Pending {
+    Aggregate(CallOf),
+    Window {
+        call: CallOf,
+        partition_by: Vec<Expr>,
+        order_by: Vec<OrderExpr>,
+        frame: Frame,
+    },
+    /// `arrayJoin`.
+    Unnest(Expr),
+    /// `grouping`.
+    Grouping(Vec<Expr>),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct CallOf {
+    pub function: String,
+    pub parameters: Vec<Value>,
+    pub arguments: Vec<Expr>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct OrderExpr {
+    pub expr: Expr,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl Pending {
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Aggregate(CallOf { arguments, .. }) | Self::Grouping(arguments) => arguments.iter_mut().collect(),
+            Self::Window { call, partition_by, order_by, .. } => call
+                .arguments
+                .iter_mut()
+                .chain(partition_by)
+                .chain(order_by.iter_mut().map(|key| &mut key.expr))
+                .collect(),
+            Self::Unnest(array) => vec![array],
+        }
+    }
+
+    pub fn columns(&self) -> BTreeSet<Id> {
+        self.clone().exprs_mut().into_iter().flat_map(|expr| expr.columns()).collect()
+    }
+}
+
+impl ScopeColumn {
+    pub fn new(qualifiers: &Rc<[Vec<String>]>, name: &str, expr: Expr, shown: Shown) -> Self {
+        Self { qualifiers: qualifiers.clone(), name: name.to_owned(), definition: Definition::Bound(expr), shown }
+    }
+
+    pub fn is_of(&self, qualifier: &[String]) -> bool {
+        qualifier.is_empty() || self.qualifiers.iter().any(|own| own == qualifier)
+    }
+}
+
+impl Scope {
+    pub fn of(columns: Vec<ScopeColumn>) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    pub fn inherit_aliases(&mut self, with: &[With]) {
+        for definition in with {
+            if let With::Expr(expr @ ast::Expr { alias: Some(alias), .. }) = definition {
+                self.aliases.insert(alias.clone(), Rc::new(expr.clone()));
+                self.inherited.insert(alias.clone());
+            }
+        }
+    }
+
+    /// An alias is visible in every clause of its `SELECT`, wherever it is defined.
+    pub fn collect_aliases<'a>(&mut self, exprs: impl IntoIterator<Item = &'a ast::Expr>) -> Result<()> {
+        for expr in exprs {
+            if let Some(alias) = &expr.alias {
+                let earlier = self.aliases.insert(alias.clone(), Rc::new(expr.clone()));
+                if !self.inherited.remove(alias) && earlier.is_some_and(|earlier| *earlier != *expr) {
+                    fail!(
+                        MULTIPLE_EXPRESSIONS_FOR_ALIAS,
+                        "The alias {alias} names two different expressions ({})",
+                        expr.position
+                    );
+                }
+            }
+            match &expr.kind {
+                ExprKind::Function(function) => {
+                    self.collect_aliases(function.parameters.iter().chain(&function.arguments))?
+                }
+                ExprKind::Lambda { body, .. } => self.collect_aliases([&**body])?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget_bound_aliases(&mut self) {
+        self.bound_aliases.clear();
+    }
+
+    /// The column that a dotted name starts with, and the parts that are left over.
+    pub fn find<'a>(&self, parts: &'a [String]) -> Option<(usize, &'a [String])> {
+        let splits =
+            (0..parts.len().min(3)).flat_map(|start| (start + 1..=parts.len()).rev().map(move |end| (start, end)));
+        let mut splits: Vec<_> = splits.collect();
+        splits.sort_by_key(|&(_, end)| std::cmp::Reverse(end));
+        splits.into_iter().find_map(|(start, end)| {
+            let name = parts[start..end].join(".");
+            Some((
+                self.columns.iter().position(|column| column.name == name && column.is_of(&parts[..start]))?,
+                &parts[end..],
+            ))
+        })
+    }
+
+    /// What a result calls a column: its bare name, unless that would mean another column.
+    pub fn result_name(&self, index: usize) -> String {
+        let column = &self.columns[index];
+        let first = self.columns.iter().find(|other| other.name == column.name).unwrap_or(column);
+        let same = match (&first.definition, &column.definition) {
+            (Definition::Bound(a), Definition::Bound(b)) => a == b,
+            _ => true,
+        };
+        match column.qualifiers.first().filter(|_| !same) {
+            Some(qualifier) => format!("{}.{}", qualifier.join("."), column.name),
+            None => column.name.clone(),
+        }
+    }
+
+    /// Whether `expr` reads a pending call that passes `test`, directly or through another.
+    pub fn reads(&self, expr: &Expr, test: impl Fn(&Pending) -> bool) -> bool {
+        let needed = self.needed_by(expr.columns());
+        self.pending.iter().any(|(slot, pending)| needed.contains(&slot.id) && test(pending))
+    }
+
+    /// `columns`, and all that the pending calls among them read.
+    pub fn needed_by(&self, mut columns: BTreeSet<Id>) -> BTreeSet<Id> {
+        for (slot, pending) in self.pending.iter().rev() {
+            if columns.contains(&slot.id) {
+                columns.extend(pending.columns());
+            }
+        }
+        columns
+    }
+}

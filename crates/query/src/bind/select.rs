@@ -1,0 +1,237 @@
+//! Binds one `SELECT`, clause by clause in the order that they take effect.
+
+use pando_sql::{self as ast, ExprKind, GroupBy, JoinConstraint, Literal, Select, With};
+use pando_types::{DataType, Result, Value, fail};
+
+use super::scope::{OrderExpr, Pending, Scope};
+use super::{Binder, Bound};
+use crate::plan::{Expr, Node, Plan, SortKey};
+
+/// The expressions that are computed after grouping.
+pub(super) struct Late {
+    pub outputs: Vec<Expr>,
+    pub having: Vec<Expr>,
+    pub qualify: Vec<Expr>,
+    pub order_by: Vec<OrderExpr>,
+    pub limit_by: Vec<Expr>,
+}
+
+impl Late {
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let order = self.order_by.iter_mut().map(|key| &mut key.expr);
+        [&mut self.outputs, &mut self.having, &mut self.qualify, &mut self.limit_by].into_iter().flatten().chain(order)
+    }
+}
+
+/// The expressions in which a `SELECT` may define aliases.
+fn clauses(select: &Select) -> impl Iterator<Item = &ast::Expr> {
+    let with = select.with.iter().filter_map(|with| if let With::Expr(expr) = with { Some(expr) } else { None });
+    let keys = match &select.group_by {
+        Some(GroupBy::Keys(keys) | GroupBy::Rollup(keys) | GroupBy::Cube(keys)) => std::slice::from_ref(keys),
+        Some(GroupBy::Sets(sets)) => sets.as_slice(),
+        Some(GroupBy::All) | None => &[],
+    };
+    let on = select.from.iter().flat_map(|from| &from.joins).filter_map(|join| match join {
+        ast::Join::Table(join) if let JoinConstraint::On(condition) = &join.constraint => Some(condition),
+        _ => None,
+    });
+    let conditions = [&select.prewhere, &select.filter, &select.having, &select.qualify].into_iter().flatten();
+    let order = select.order_by.iter().map(|key| &key.expr).chain(select.limit_by.iter().flat_map(|limit| &limit.keys));
+    with.chain(&select.projection).chain(on).chain(conditions).chain(keys.iter().flatten()).chain(order)
+}
+
+/// Whether rows come in an order that the user can count on.
+fn is_ordered(plan: &Plan) -> bool {
+    match plan.node {
+        Node::Sort { .. } | Node::Numbers { .. } => true,
+        Node::Aggregate { .. } => false,
+        _ => plan.inputs.first().is_some_and(is_ordered),
+    }
+}
+
+impl Binder {
+    pub(super) fn select(&mut self, select: &Select) -> Result<Bound> {
+        if select.with_ties || select.interpolate.is_some() {
+            fail!(NOT_IMPLEMENTED, "WITH TIES and INTERPOLATE are not supported ({})", select.position);
+        }
+        if !select.settings.is_empty() {
+            self.env()?.clone().context.catalog.apply_settings(&select.settings, &mut self.settings)?;
+        }
+        let mut scope = Scope::default();
+        scope.named_windows = select.windows.clone();
+        scope.inherit_aliases(&self.with);
+        scope.collect_aliases(clauses(select))?;
+        self.with.extend(select.with.iter().cloned());
+
+        let mut plan = self.from(select, &mut scope)?;
+        for condition in [&select.prewhere, &select.filter].into_iter().flatten() {
+            let bound = self.condition(condition, &mut scope)?;
+            if scope.reads(&bound, |pending| !matches!(pending, Pending::Unnest(_))) {
+                fail!(
+                    ILLEGAL_AGGREGATION,
+                    "Aggregate and window functions cannot be used in WHERE ({})",
+                    condition.position
+                );
+            }
+            plan = self.filtered(plan, bound.conjuncts(), &mut scope)?;
+        }
+        let (names, outputs): (Vec<_>, Vec<_>) = self.projection(&select.projection, &mut scope)?.into_iter().unzip();
+        let mut late = Late {
+            having: self.conditions(&select.having, &mut scope)?,
+            qualify: self.conditions(&select.qualify, &mut scope)?,
+            order_by: self.order_by(&select.order_by, &outputs, &mut scope)?,
+            limit_by: self.keys(select.limit_by.iter().flat_map(|limit| &limit.keys), &outputs, &mut scope)?,
+            outputs,
+        };
+        plan = self.group(plan, select, &mut late, &mut scope)?;
+        plan = self.filtered(plan, std::mem::take(&mut late.having), &mut scope)?;
+        plan = self
+            .plan_pending(plan, late.exprs_mut().map(|expr| &*expr), &mut scope)?
+            .filter(std::mem::take(&mut late.qualify));
+        Ok(Bound { plan: self.finish(plan, select, late, &mut scope)?, names })
+    }
+
+    fn from(&mut self, select: &Select, scope: &mut Scope) -> Result<Plan> {
+        let first = match &select.from {
+            Some(from) => self.table(&from.table)?,
+            None => self.one_row(Vec::new())?,
+        };
+        (scope.columns, scope.runs_on_shards) = (first.columns, first.plan.node.is_distributed_scan());
+        select.from.iter().flat_map(|from| &from.joins).try_fold(first.plan, |plan, join| match join {
+            ast::Join::Table(join) => self.join(plan, join, scope),
+            ast::Join::Array { left, arrays } => self.array_join(plan, *left, arrays, scope),
+        })
+    }
+
+    pub(super) fn condition(&mut self, condition: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+        let bound = self.expr(condition, scope)?;
+        if !bound.ty.is_condition() {
+            fail!(
+                ILLEGAL_TYPE_OF_COLUMN_FOR_FILTER,
+                "A condition cannot be of type {} ({})",
+                bound.ty,
+                condition.position
+            );
+        }
+        Ok(bound)
+    }
+
+    fn conditions(&mut self, clause: &Option<ast::Expr>, scope: &mut Scope) -> Result<Vec<Expr>> {
+        clause.as_ref().map_or(Ok(Vec::new()), |condition| Ok(self.condition(condition, scope)?.conjuncts()))
+    }
+
+    pub(super) fn filtered(&mut self, plan: Plan, conditions: Vec<Expr>, scope: &mut Scope) -> Result<Plan> {
+        Ok(self.plan_pending(plan, &conditions, scope)?.filter(conditions))
+    }
+
+    /// Keys for grouping or ordering, where a bare number is a position in the select list.
+    pub(super) fn keys<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a ast::Expr>,
+        outputs: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<Vec<Expr>> {
+        let mut bound = Vec::new();
+        for key in keys {
+            match (&key.kind, &key.alias) {
+                (ExprKind::Literal(Literal::UInt(position)), None) => {
+                    match outputs.get((*position as usize).wrapping_sub(1)) {
+                        Some(output) => bound.push(output.clone()),
+                        None => fail!(BAD_ARGUMENTS, "The select list has no position {position} ({})", key.position),
+                    }
+                }
+                _ => bound.extend(self.exprs([key], scope)?),
+            }
+        }
+        Ok(bound)
+    }
+
+    pub(super) fn order_by(
+        &mut self,
+        keys: &[ast::OrderBy],
+        outputs: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<Vec<OrderExpr>> {
+        let mut bound = Vec::new();
+        for key in keys {
+            if key.collation.is_some() || key.fill.is_some() {
+                fail!(NOT_IMPLEMENTED, "COLLATE and WITH FILL are not supported ({})", key.expr.position);
+            }
+            let is_all = keys.len() == 1 && key.expr.as_name().is_some_and(|name| name.eq_ignore_ascii_case("all"));
+            let exprs = if is_all { outputs.to_vec() } else { self.keys([&key.expr], outputs, scope)? };
+            let (descending, nulls_first) = (key.descending, key.nulls_first.unwrap_or(false));
+            bound.extend(exprs.into_iter().map(|expr| OrderExpr { expr, descending, nulls_first }));
+        }
+        Ok(bound)
+    }
+
+    pub(super) fn sort_keys(&self, plan: Plan, order: Vec<OrderExpr>) -> (Plan, Vec<SortKey>) {
+        let order: Vec<_> = order.into_iter().filter(|key| key.expr.as_constant().is_none()).collect();
+        let (plan, slots) = self.with_columns(plan, order.iter().map(|key| key.expr.clone()));
+        let key = |(column, OrderExpr { descending, nulls_first, .. })| SortKey { column, descending, nulls_first };
+        (plan, slots.into_iter().zip(order).map(key).collect())
+    }
+
+    fn count(&mut self, expr: Option<&ast::Expr>, scope: &mut Scope) -> Result<Option<usize>> {
+        let Some(expr) = expr else { return Ok(None) };
+        let bound = self.expr(expr, scope)?;
+        match self.evaluated(bound)?.as_constant().and_then(Value::as_u64) {
+            Some(count) => Ok(Some(count as usize)),
+            None => {
+                fail!(BAD_ARGUMENTS, "LIMIT and OFFSET take a whole number that is not negative ({})", expr.position)
+            }
+        }
+    }
+
+    /// `DISTINCT`, `ORDER BY`, `LIMIT BY` and `LIMIT`.
+    fn finish(&mut self, mut plan: Plan, select: &Select, mut late: Late, scope: &mut Scope) -> Result<Plan> {
+        let (count, offset) =
+            (self.count(select.limit.as_ref(), scope)?, self.count(select.offset.as_ref(), scope)?.unwrap_or(0));
+        // Outputs are computed last, for only the rows that are left, unless computing them twice could differ.
+        let early: Vec<_> =
+            late.outputs.iter().filter(|output| select.distinct || output.is_volatile()).cloned().collect();
+        let mut distinct;
+        (plan, distinct) = self.with_columns(plan, early.iter().cloned());
+        for expr in late.exprs_mut() {
+            *expr = expr.rewrite(&mut |part| {
+                early.iter().position(|output| output == part).map(|index| distinct[index].expr())
+            });
+        }
+        distinct.sort_by_key(|slot| slot.id);
+        distinct.dedup();
+
+        let needs_only_outputs =
+            late.exprs_mut().flat_map(|expr| expr.columns()).all(|id| distinct.iter().any(|slot| slot.id == id));
+        let keeps_its_order = late.order_by.is_empty() && (count.is_some() || is_ordered(&plan));
+        let mut first_of_each = None;
+        match select.distinct {
+            true if needs_only_outputs && !keeps_its_order => {
+                plan = plan.then(Node::Aggregate { keys: distinct, calls: Vec::new() })
+            }
+            true => first_of_each = Some(Node::Limit { offset: 0, count: Some(1), by: distinct }),
+            false => {}
+        }
+        let (keys, by);
+        (plan, by) = self.with_columns(plan, late.limit_by);
+        (plan, keys) = self.sort_keys(plan, late.order_by);
+        let limit = count
+            .map(|count| count.saturating_add(offset))
+            .filter(|_| first_of_each.is_none() && select.limit_by.is_none());
+        let limit_by = match &select.limit_by {
+            Some(limit) => Some(Node::Limit {
+                offset: self.count(limit.offset.as_ref(), scope)?.unwrap_or(0),
+                count: self.count(Some(&limit.limit), scope)?,
+                by,
+            }),
+            None => None,
+        };
+        let steps = [
+            (!keys.is_empty()).then_some(Node::Sort { keys, limit }),
+            first_of_each,
+            limit_by,
+            (count.is_some() || offset > 0).then_some(Node::Limit { offset, count, by: Vec::new() }),
+            Some(Node::Project(late.outputs.into_iter().map(|output| (self.ids.next(), output)).collect())),
+        ];
+        Ok(steps.into_iter().flatten().fold(plan, Plan::then))
+    }
+}

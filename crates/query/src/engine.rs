@@ -1,0 +1,128 @@
+//! The way in: binds a query, runs it on the engine's own threads, and streams its rows.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use futures::StreamExt;
+use pando_functions::Cast;
+use pando_sql::{Expr, Query};
+use pando_storage::Expressions;
+use pando_types::{DataType, Field, Result, TimeZone, Value, arrow_schema};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::bind::{Binder, Bound};
+use crate::exec::{Env, Resources, execute, lanes};
+use crate::expressions::TableExpressions;
+use crate::plan::Plan;
+use crate::{BatchStream, Gate, QueryContext, distribute};
+
+/// Binding and planning recurse, within the limits on a query's depth. Only the pages that are touched cost memory.
+const STACK_BYTES: usize = 64 << 20;
+
+pub struct EngineConfig {
+    pub threads: usize,
+    /// For all queries together, in bytes.
+    pub memory_limit: u64,
+    pub spill_folder: PathBuf,
+    /// For a table's own expressions.
+    pub zone: TimeZone,
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    resources: Arc<Resources>,
+    _threads: Arc<Threads>,
+}
+
+struct Threads(Option<Runtime>);
+
+impl Drop for Threads {
+    /// The plain way would block, which async code may not do.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+pub struct QueryResult {
+    pub fields: Vec<Field>,
+    pub batches: BatchStream,
+    /// The row of `WITH TOTALS`, which is there once the batches have ended.
+    pub totals: Arc<OnceLock<RecordBatch>>,
+}
+
+fn bind(query: &Query, env: &Arc<Env>) -> Result<(Plan, Vec<Field>)> {
+    let Bound { plan, names } = Binder::new(env).query(query)?;
+    let fields = names.into_iter().zip(plan.outputs()).map(|(name, slot)| Field::new(name, slot.ty)).collect();
+    Ok((plan, fields))
+}
+
+impl Engine {
+    pub fn new(EngineConfig { threads, memory_limit, spill_folder, zone }: EngineConfig) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let (pool, memory_limit) = (runtime.handle().clone(), memory_limit as usize);
+        let (memory, exchange) = (Arc::new(GreedyMemoryPool::new(memory_limit)), distribute::client_context());
+        let resources = Arc::new(Resources { pool, threads, memory, memory_limit, spill_folder, zone, exchange });
+        Ok(Self { resources, _threads: Arc::new(Threads(Some(runtime))) })
+    }
+
+    fn env(&self, context: QueryContext, reads_rows: bool) -> Arc<Env> {
+        let mut env = Env::new(context, &self.resources, Handle::current());
+        env.reads_rows = reads_rows;
+        Arc::new(env)
+    }
+
+    /// Returns once the first rows can be computed, which for an aggregation or a sort is after most of the work.
+    pub async fn select(&self, query: &Query, context: QueryContext) -> Result<QueryResult> {
+        let (env, query) = (self.env(context, true), query.clone());
+        let (plan, fields) = env
+            .blocking(move |env| bind(&query, env).and_then(|(plan, fields)| Ok((env.prepare(plan)?, fields))))
+            .await?;
+        let (schema, totals) = (arrow_schema(&fields), env.totals.clone());
+        let lane = lanes::merge(env.spawn(execute(plan, &env)).await?, &env);
+        let batches = lanes::holding(lane, env).map(move |batch| batch?.into_record_batch(&schema)).boxed();
+        Ok(QueryResult { fields, batches, totals })
+    }
+
+    pub async fn describe(&self, query: &Query, context: QueryContext) -> Result<Vec<Field>> {
+        let query = query.clone();
+        self.env(context, false).blocking(move |env| Ok(bind(&query, env)?.1)).await
+    }
+
+    pub async fn explain(&self, query: &Query, context: QueryContext) -> Result<Vec<String>> {
+        let query = query.clone();
+        self.env(context, false).blocking(move |env| Ok(env.prepare(bind(&query, env)?.0)?.explain())).await
+    }
+
+    /// The type and value of an expression that reads no column.
+    pub async fn constant(&self, expr: &Expr, context: QueryContext) -> Result<(DataType, Value)> {
+        let expr = expr.clone();
+        let constant = self.env(context, true).blocking(move |env| Binder::new(env).constant(&expr)).await?;
+        Ok((constant.ty.clone(), constant.argument().constant.unwrap_or(Value::Null)))
+    }
+
+    /// Replaces a mutation's subqueries, and what it asks of this server, by literals.
+    pub async fn freeze(&self, expr: &Expr, context: QueryContext) -> Result<Expr> {
+        let expr = expr.clone();
+        self.env(context, true).blocking(move |env| Binder::new(env).freeze(&expr)).await
+    }
+
+    pub fn expressions(&self) -> Arc<dyn Expressions> {
+        Arc::new(TableExpressions(self.resources.zone))
+    }
+
+    pub fn cast(&self, values: &ArrayRef, from: &DataType, to: &DataType) -> Result<ArrayRef> {
+        Cast::new(from, to, self.resources.zone)?.apply(values)
+    }
+
+    /// Serves the stages of other nodes' queries. Requests must carry `ConnectInfo<SocketAddr>`.
+    pub fn worker_router(&self, gate: Arc<dyn Gate>) -> axum::Router {
+        distribute::router(self.resources.clone(), gate)
+    }
+}

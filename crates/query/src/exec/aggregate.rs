@@ -1,0 +1,319 @@
+//! `GROUP BY`.
+//!
+//! Each lane first groups into a table of its own, which is all that it takes when groups are few. A table that outgrows
+//! the cache is emptied into shared [`Buckets`], and a lane whose table saves little sends its rows straight there.
+//! Each bucket is then grouped alone.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use pando_functions::{Accumulator, Aggregate, Groups};
+use pando_types::{DataType, Result};
+use parking_lot::Mutex;
+
+use super::buckets::{BUCKETS, Buckets, coalesced};
+use super::coded::Repeats;
+use super::keys::KeyTable;
+use super::memory::Reservation;
+use super::{BATCH_ROWS, Env, Lane, Program, Sets, Wanted, execute, execute_for, lanes, positions};
+use crate::batch::{Batch, flattened};
+use crate::plan::{AggregateCall, Expr, Plan, Slot};
+
+/// The most groups in a lane's own table.
+const LOCAL_GROUPS: usize = 100_000;
+/// A lane's table is worth having if it sees at least this many rows for each group.
+const WORTHWHILE_ROWS_PER_GROUP: usize = 4;
+/// How many rows a lane then sends on before it tries a table again.
+const ROWS_BETWEEN_TRIES: usize = 64 * BATCH_ROWS;
+/// The fewest rows that wait in the buckets before they are grouped to make room.
+const WAITING_ROWS: usize = 8_000_000;
+
+/// Batches of *rows* hold the keys and then the arguments. Batches of *states* hold the keys and a column for each call.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Rows,
+    States,
+}
+
+struct Spec {
+    keys: Vec<DataType>,
+    /// Each with the positions of its inputs among the rows' columns.
+    calls: Vec<(AggregateCall, Aggregate, Vec<usize>)>,
+}
+
+impl Spec {
+    /// Also gives the columns of its rows.
+    fn new(keys: &[Slot], calls: Vec<AggregateCall>) -> Result<(Arc<Self>, Vec<Slot>)> {
+        let mut columns = keys.to_vec();
+        for input in calls.iter().flat_map(AggregateCall::inputs) {
+            columns.extend((!columns.contains(input)).then(|| input.clone()));
+        }
+        let resolved = |call: AggregateCall| Ok((call.clone(), call.resolve()?, positions(&columns, call.inputs())));
+        let calls = calls.into_iter().map(resolved).collect::<Result<_>>()?;
+        Ok((Arc::new(Self { keys: keys.iter().map(|key| key.ty.clone()).collect(), calls }), columns))
+    }
+
+    fn keys_of(&self, batch: &Batch) -> Batch {
+        Batch { columns: batch.columns[..self.keys.len()].to_vec(), rows: batch.rows }
+    }
+
+    fn accumulators(&self) -> Vec<Box<dyn Accumulator>> {
+        self.calls.iter().map(|(_, aggregate, _)| aggregate.accumulator()).collect()
+    }
+
+    fn accumulate(
+        &self,
+        accumulators: &mut [Box<dyn Accumulator>],
+        batch: &Batch,
+        form: Form,
+        groups: Groups,
+    ) -> Result<()> {
+        for (index, ((call, _, inputs), accumulator)) in self.calls.iter().zip(accumulators).enumerate() {
+            match form {
+                Form::States => accumulator.merge(&batch.columns[self.keys.len() + index], groups)?,
+                Form::Rows if call.states.is_some() => {
+                    accumulator.merge(&flattened(&batch.columns[inputs[0]])?, groups)?
+                }
+                Form::Rows => accumulator.update(&batch.pick(inputs).flattened()?.columns, groups)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The states of one batch, if its keys can be told apart without hashing them.
+    fn reduce(&self, batch: &Batch) -> Result<Option<Batch>> {
+        let keys = self.keys_of(batch);
+        let Some(repeats) = Repeats::find(&keys.columns, keys.rows) else { return Ok(None) };
+        let (keys, mut accumulators) = (keys.take(repeats.firsts.clone())?, self.accumulators());
+        self.accumulate(&mut accumulators, batch, Form::Rows, Groups::Each(&repeats.spread(0..), keys.rows))?;
+        let states =
+            accumulators.iter_mut().map(|accumulator| accumulator.states(keys.rows)).collect::<Result<Vec<_>>>()?;
+        Ok(Some(keys.beside(states)))
+    }
+}
+
+/// Groups, and their states so far.
+struct Table {
+    spec: Arc<Spec>,
+    keys: KeyTable,
+    accumulators: Vec<Box<dyn Accumulator>>,
+    reservation: Reservation,
+    rows_seen: usize,
+}
+
+impl Table {
+    fn new(spec: &Arc<Spec>, env: &Env) -> Result<Self> {
+        let reservation = env.memory.reserve("the states of aggregate functions");
+        Ok(Self {
+            spec: spec.clone(),
+            keys: KeyTable::new(&spec.keys)?,
+            accumulators: spec.accumulators(),
+            reservation,
+            rows_seen: 0,
+        })
+    }
+
+    fn groups(&self) -> usize {
+        if self.spec.keys.is_empty() { 1 } else { self.keys.len() }
+    }
+
+    fn bytes(&self) -> usize {
+        self.keys.bytes() + self.accumulators.iter().map(|accumulator| accumulator.bytes()).sum::<usize>()
+    }
+
+    fn add(&mut self, batch: &Batch, form: Form) -> Result<()> {
+        self.rows_seen += batch.rows;
+        if self.spec.keys.is_empty() {
+            return self.spec.accumulate(&mut self.accumulators, batch, form, Groups::One(batch.rows));
+        }
+        let numbers = self.keys.insert(&self.spec.keys_of(batch))?;
+        self.spec.accumulate(&mut self.accumulators, batch, form, Groups::Each(&numbers, self.keys.len()))
+    }
+
+    /// For states that have nowhere else to go.
+    fn add_all(&mut self, batches: impl IntoIterator<Item = Result<Batch>>, form: Form) -> Result<()> {
+        // Measuring states may take a look at each, so it is done as their number of rows doubles.
+        let mut measured_at = 0;
+        for batch in batches {
+            self.add(&batch?, form)?;
+            if self.rows_seen >= 2 * measured_at {
+                measured_at = self.rows_seen;
+                self.reservation.resize(self.bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives results for the calls that `is_final`, and states for the others.
+    fn finish(mut self, is_final: impl Fn(&AggregateCall) -> bool) -> Result<Batch> {
+        let rows = self.groups();
+        let column = |((call, ..), accumulator): (&(_, _, _), &mut Box<dyn Accumulator>)| {
+            if is_final(call) { accumulator.results(rows) } else { accumulator.states(rows) }
+        };
+        let columns = self.spec.calls.iter().zip(&mut self.accumulators).map(column).collect::<Result<Vec<_>>>()?;
+        Ok(Batch { columns: self.keys.into_keys()?, rows }.beside(columns))
+    }
+
+    fn into_states(self) -> Result<Batch> {
+        self.finish(|_| false)
+    }
+
+    fn into_output(self) -> Result<Batch> {
+        self.finish(|call| !call.partial)
+    }
+}
+
+/// What the lanes share once groups are many.
+struct Overflow {
+    spec: Arc<Spec>,
+    env: Arc<Env>,
+    rows: Buckets,
+    states: Buckets,
+    /// Whether rows may overtake one another, as they do anyway between lanes.
+    may_reorder: bool,
+    schedule: Mutex<Schedule>,
+}
+
+/// When the rows that wait in the buckets are next grouped, which every lane helps with.
+struct Schedule {
+    is_used: bool,
+    waiting: usize,
+    most_waiting: usize,
+    due: Range<usize>,
+    /// In a bucket, when one was last grouped.
+    groups: usize,
+}
+
+impl Overflow {
+    fn add(&self, batch: &Batch, form: Form) -> Result<()> {
+        if form == Form::Rows { &self.rows } else { &self.states }.add(batch)?;
+        {
+            let schedule = &mut *self.schedule.lock();
+            (schedule.is_used, schedule.waiting) = (true, schedule.waiting + batch.rows);
+            if schedule.waiting > schedule.most_waiting && schedule.due.is_empty() {
+                (schedule.due, schedule.waiting) = (0..BUCKETS, 0);
+            }
+        }
+        while let Some(bucket) = { self.schedule.lock().due.next() } {
+            self.shrink(bucket)?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the rows of a bucket that are in memory by their groups.
+    fn shrink(&self, bucket: usize) -> Result<()> {
+        let mut table = self.table_for_bucket()?;
+        table.add_all(coalesced(self.states.take_held(bucket)?), Form::States)?;
+        table.add_all(coalesced(self.rows.take_held(bucket)?), Form::Rows)?;
+        let (before, after) = (table.rows_seen, table.groups());
+        self.states.put(bucket, table.into_states()?)?;
+        let schedule = &mut *self.schedule.lock();
+        (schedule.groups, schedule.most_waiting) = (after, WAITING_ROWS.max(3 * after * BUCKETS));
+        if 4 * after > 3 * before {
+            // The other buckets would gain as little.
+            schedule.due = 0..0;
+        }
+        Ok(())
+    }
+
+    /// Buckets hold about equally many groups.
+    fn table_for_bucket(&self) -> Result<Table> {
+        let mut table = Table::new(&self.spec, &self.env)?;
+        table.keys.reserve(self.schedule.lock().groups / 8 * 9);
+        Ok(table)
+    }
+
+    fn finish(&self, bucket: usize) -> Result<Batch> {
+        let mut table = self.table_for_bucket()?;
+        table.add_all(self.states.take(bucket)?, Form::States)?;
+        table.add_all(self.rows.take(bucket)?, Form::Rows)?;
+        self.schedule.lock().groups = table.groups();
+        table.into_output()
+    }
+}
+
+struct Grouper {
+    table: Table,
+    overflow: Arc<Overflow>,
+    rows_to_send_on: usize,
+}
+
+impl Grouper {
+    fn add(&mut self, batch: Batch) -> Result<()> {
+        let Overflow { spec, env, .. } = &*self.overflow;
+        if self.rows_to_send_on > 0 {
+            self.rows_to_send_on = self.rows_to_send_on.saturating_sub(batch.rows);
+            return match spec.reduce(&batch)? {
+                Some(states) => self.overflow.add(&states, Form::States),
+                None => self.overflow.add(&batch, Form::Rows),
+            };
+        }
+        self.table.add(&batch, Form::Rows)?;
+        let bytes = self.table.bytes();
+        if spec.keys.is_empty() {
+            return self.table.reservation.resize(bytes);
+        }
+        if self.table.groups() <= LOCAL_GROUPS && self.table.reservation.fits(bytes) {
+            return Ok(());
+        }
+        let full = std::mem::replace(&mut self.table, Table::new(spec, env)?);
+        if self.overflow.may_reorder && full.rows_seen < WORTHWHILE_ROWS_PER_GROUP * full.groups() {
+            self.rows_to_send_on = ROWS_BETWEEN_TRIES;
+        }
+        self.overflow.add(&full.into_states()?, Form::States)
+    }
+}
+
+pub(super) async fn run(input: Plan, keys: Vec<Slot>, calls: Vec<AggregateCall>, env: &Arc<Env>) -> Result<Vec<Lane>> {
+    let (spec, columns) = Spec::new(&keys, calls)?;
+    let wanted = columns.into_iter().map(|slot| Wanted { coded: keys.contains(&slot), slot }).collect();
+    let inputs = execute_for(input, wanted, env).await?;
+    let buckets = || Buckets::new((0..keys.len()).collect(), 1, env);
+    let overflow = Arc::new(Overflow {
+        spec: spec.clone(),
+        env: env.clone(),
+        rows: buckets(),
+        states: buckets(),
+        may_reorder: inputs.len() > 1 || spec.calls.is_empty(),
+        schedule: Mutex::new(Schedule { is_used: false, waiting: 0, most_waiting: WAITING_ROWS, due: 0..0, groups: 0 }),
+    });
+    let start = || Ok(Grouper { table: Table::new(&spec, env)?, overflow: overflow.clone(), rows_to_send_on: 0 });
+    let mut tables: Vec<_> =
+        lanes::drain(inputs, start, Grouper::add, env).await?.into_iter().map(|grouper| grouper.table).collect();
+
+    let groups: usize = tables.iter().map(Table::groups).sum();
+    if !overflow.schedule.lock().is_used && (tables.len() == 1 || groups <= LOCAL_GROUPS / 2) {
+        let mut first = tables.remove(0);
+        first.add_all(tables.into_iter().filter(|table| table.rows_seen > 0).map(Table::into_states), Form::States)?;
+        return Ok(vec![lanes::from_iter(first.into_output()?.chunks(BATCH_ROWS).map(Ok))]);
+    }
+    let flush = |table: Table| {
+        let overflow = overflow.clone();
+        async move { overflow.add(&table.into_states()?, Form::States) }
+    };
+    lanes::join_all(tables.into_iter().map(flush).collect::<Vec<_>>(), env).await?;
+    Ok(lanes::share(BUCKETS, env.threads, move |bucket| Ok(overflow.finish(bucket)?.chunks(BATCH_ROWS).map(Ok))))
+}
+
+/// Sees all of its input before it passes any on, so that a `LIMIT` above cannot cut the totals short.
+pub(super) async fn totals(
+    input: Plan,
+    calls: Vec<AggregateCall>,
+    outputs: Vec<Expr>,
+    sets: Sets,
+    env: &Arc<Env>,
+) -> Result<Vec<Lane>> {
+    let results: Vec<Slot> = calls.iter().map(|call| call.output.clone()).collect();
+    let (spec, columns) = Spec::new(&[], calls)?;
+    let (picked, mut table) = (positions(&input.outputs(), &columns), Table::new(&spec, env)?);
+    let held = Buckets::new(Vec::new(), 0, env);
+    let mut lane = lanes::into_one(execute(input, env).await?, env);
+    while let Some(batch) = lane.try_next().await? {
+        table.add_all([Ok(batch.pick(&picked))], Form::Rows)?;
+        held.put(0, batch)?;
+    }
+    let totals = Program::compile(&outputs, &results, &sets, env.context.zone)?.run(&table.into_output()?)?;
+    _ = env.totals.set(totals.to_record_batch()?);
+    Ok(vec![lanes::from_iter(held.take(0)?)])
+}

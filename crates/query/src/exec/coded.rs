@@ -1,0 +1,105 @@
+//! Columns that come as a dictionary and a code for each row, and finding equal keys by their codes alone.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray};
+use arrow::datatypes::UInt32Type;
+use multiversion::multiversion;
+use num_traits::{AsPrimitive, PrimInt, WrappingSub};
+use pando_functions::columns::{self, Number};
+use pando_functions::with_integer;
+use pando_types::Result;
+
+pub(super) type Coded = DictionaryArray<UInt32Type>;
+
+/// Below this many rows, hashing each is as quick.
+const FEWEST_ROWS: usize = 1024;
+
+pub(super) fn coded(entries: ArrayRef, codes: Vec<u32>) -> Result<ArrayRef> {
+    Ok(Arc::new(Coded::try_new(codes.into(), entries)?))
+}
+
+pub(super) fn as_coded(array: &ArrayRef) -> Option<&Coded> {
+    array.as_dictionary_opt()
+}
+
+/// The rows of a batch, grouped by keys that take few values.
+pub(super) struct Repeats {
+    /// The first row of each group.
+    pub firsts: Vec<u32>,
+    codes: Vec<u32>,
+    /// For each code, its first row, if it has one.
+    table: Vec<u32>,
+}
+
+const UNUSED: u32 = u32::MAX;
+
+impl Repeats {
+    /// Works where each key is coded or is an integer from a narrow range, and they have fewer combinations than rows.
+    /// A dictionary may hold a value twice, so two groups can have equal keys.
+    pub fn find(keys: &[ArrayRef], rows: usize) -> Option<Self> {
+        if rows < FEWEST_ROWS {
+            return None;
+        }
+        let (mut codes, mut size) = (Vec::new(), 1);
+        for key in keys {
+            // A filter can leave a dictionary more entries than rows.
+            let room = 4 * rows / size;
+            size *= match as_coded(key) {
+                Some(coded) => Some(coded.values().len()).filter(|&entries| entries <= room).inspect(|&entries| {
+                    append_digits(&mut codes, coded.keys().values(), 0, entries as u32);
+                })?,
+                None if key.data_type().is_integer() && key.null_count() == 0 => {
+                    with_integer!(key.data_type(), T => append_integers(&mut codes, T::slice(key), room / 4))?
+                }
+                None => return None,
+            };
+        }
+        let mut table = vec![UNUSED; size];
+        codes.iter().zip(0..rows as u32).rev().for_each(|(&code, row)| table[code as usize] = row);
+        Some(Self { firsts: table.iter().copied().filter(|&row| row != UNUSED).collect(), codes, table })
+    }
+
+    /// Given a number for each group, gives each row its group's.
+    pub fn spread(mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        self.table.iter_mut().filter(|row| **row != UNUSED).zip(numbers).for_each(|(entry, number)| *entry = number);
+        self.codes.iter_mut().for_each(|code| *code = self.table[*code as usize]);
+        self.codes
+    }
+}
+
+/// Gives the size of the values' range, if it is within `room`.
+fn append_integers<T: PrimInt + WrappingSub + AsPrimitive<u32> + Into<i128>>(
+    codes: &mut Vec<u32>,
+    values: &[T],
+    room: usize,
+) -> Option<usize> {
+    let span = |values: &[T]| {
+        let (low, high) = bounds(values);
+        usize::try_from(high.into() - low.into() + 1).ok().filter(|&span| span <= room).map(|span| (low, span))
+    };
+    let (low, span) = span(&values[..FEWEST_ROWS / 4]).and_then(|_| span(values))?;
+    append_digits(codes, values, low, span as u32);
+    Some(span)
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn bounds<T: PrimInt>(values: &[T]) -> (T, T) {
+    let (mut low, mut high) = (T::max_value(), T::min_value());
+    for &value in values {
+        (low, high) = (low.min(value), high.max(value));
+    }
+    (low, high)
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn append_digits<T: AsPrimitive<u32>>(codes: &mut Vec<u32>, values: &[T], low: T, radix: u32) {
+    let digit = |value: T| value.as_().wrapping_sub(low.as_());
+    if codes.is_empty() {
+        *codes = columns::map(values, digit);
+        return;
+    }
+    for (code, &value) in codes.iter_mut().zip(values) {
+        *code = *code * radix + digit(value);
+    }
+}

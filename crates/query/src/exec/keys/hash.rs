@@ -1,0 +1,66 @@
+//! Hashes of keys. Nodes that shuffle rows must agree on them, so they are the same on every processor.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::row::{RowConverter, SortField};
+use pando_functions::columns::{self, INLINE_BYTES};
+use pando_types::Result;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::with_bits;
+use crate::batch::flattened;
+use crate::exec::coded::as_coded;
+
+/// Differs between processes, so that nobody can prepare keys that collide.
+pub(super) fn table_seed() -> u64 {
+    static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+    *SEED
+}
+
+#[inline(always)]
+pub(super) fn mix(bits: u64) -> u64 {
+    let product = u128::from(bits) * 0x9E37_79B9_7F4A_7C15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+pub(super) fn hash_string(strings: &BinaryViewArray, row: usize, seed: u64) -> u64 {
+    let view = strings.views()[row];
+    if view as u32 as usize <= INLINE_BYTES {
+        mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64)
+    } else {
+        xxh3_64_with_seed(strings.value(row), seed)
+    }
+}
+
+fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
+    if let Some(coded) = as_coded(array).filter(|coded| coded.values().len() <= coded.len()) {
+        let entries = hashes_of(coded.values())?;
+        return Ok(columns::map(coded.keys().values(), |code| entries[code as usize]));
+    }
+    let array = &flattened(array)?;
+    let mut hashes: Vec<u64> = if let Some(strings) = array.as_binary_view_opt() {
+        (0..strings.len()).map(|row| hash_string(strings, row, 0)).collect()
+    } else if array.data_type().primitive_width().is_some_and(|width| width <= 8) {
+        with_bits!(array, bits => columns::map(&bits, Into::into))
+    } else {
+        let rows = RowConverter::new(vec![SortField::new(array.data_type().clone())])?
+            .convert_columns(std::slice::from_ref(array))?;
+        rows.iter().map(|row| xxh3_64_with_seed(row.data(), 0)).collect()
+    };
+    if let Some(nulls) = array.nulls() {
+        (!nulls.inner()).set_indices().for_each(|row| hashes[row] = 0);
+    }
+    Ok(hashes)
+}
+
+/// For each row, a number below `parts` that depends only on its keys and the salt.
+pub(in crate::exec) fn parts_of(keys: &[ArrayRef], rows: usize, parts: usize, salt: u64) -> Result<Vec<u32>> {
+    let mut combined = vec![mix(!salt); rows];
+    for key in keys {
+        combined.iter_mut().zip(hashes_of(key)?).for_each(|(combined, hash)| *combined = mix(*combined ^ hash));
+    }
+    Ok(columns::map(&combined, |hash| (((mix(hash) >> 32) * parts as u64) >> 32) as u32))
+}

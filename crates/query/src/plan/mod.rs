@@ -1,0 +1,395 @@
+//! What a query does, as a tree that can be sent to another node.
+//!
+//! Every column in a plan has an [`Id`] of its own, so an operator can be moved or a column dropped without
+//! renumbering anything. Only `Filter`, `Project` and a few others hold expressions; the rest name columns.
+
+mod explain;
+mod expr;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub(crate) use expr::{Expr, Kind, Set};
+use pando_cluster::Cluster;
+use pando_functions::Aggregate;
+use pando_types::{DataType, Result, Value, error};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::Source;
+use crate::batch::Batch;
+use crate::distribute::Producer;
+use crate::exec::{Lane, Threshold};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Id(pub u32);
+
+/// Hands out the ids of one query.
+#[derive(Default)]
+pub(crate) struct Ids(AtomicU32);
+
+impl Ids {
+    pub fn starting_at(first: Id) -> Self {
+        Self(first.0.into())
+    }
+
+    pub fn next(&self) -> Id {
+        Id(self.0.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn slot(&self, ty: DataType) -> Slot {
+        Slot { id: self.next(), ty }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub id: Id,
+    pub ty: DataType,
+}
+
+impl Slot {
+    pub fn expr(&self) -> Expr {
+        Expr::new(self.ty.clone(), Kind::Column(self.id))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub node: Node,
+    pub inputs: Vec<Plan>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Node {
+    Scan(Scan),
+    Values {
+        columns: Vec<Slot>,
+        batch: Batch,
+    },
+    /// Without a count, for ever.
+    Numbers {
+        column: Slot,
+        start: u64,
+        count: Option<u64>,
+        step: u64,
+    },
+    /// Keeps the rows for which all hold. One that can fail sees only the rows that passed those before it.
+    Filter(Vec<Expr>),
+    Project(Vec<(Id, Expr)>),
+    /// Gives the keys and then the calls. Without keys, always one row.
+    Aggregate {
+        keys: Vec<Slot>,
+        calls: Vec<AggregateCall>,
+    },
+    /// Passes its input on, and sets the query's totals to `outputs` of the calls over all of it.
+    Totals {
+        calls: Vec<AggregateCall>,
+        outputs: Vec<Expr>,
+    },
+    Join(Join),
+    Sort {
+        keys: Vec<SortKey>,
+        limit: Option<usize>,
+    },
+    /// Counts the rows of each value of `by` apart.
+    Limit {
+        offset: usize,
+        count: Option<usize>,
+        by: Vec<Slot>,
+    },
+    Window(Window),
+    /// Adds a row for each member of the arrays, which have equal sizes. With `left`, one for an empty array too.
+    Unnest {
+        arrays: Vec<(Slot, Slot)>,
+        left: bool,
+    },
+    /// The inputs' columns line up by position.
+    Union(Vec<Slot>),
+    /// Runs its input on these shards, and brings all the rows here.
+    Gather(#[serde(skip)] Option<Shards>),
+    Received(Received),
+}
+
+/// Rows that something which is already running sends.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Received {
+    pub columns: Vec<Slot>,
+    /// The tasks of a shuffle, each of which has a share for this node.
+    pub from: Vec<Producer>,
+    /// Filled once they have been opened.
+    #[serde(skip)]
+    pub lanes: Arc<Mutex<Vec<Lane>>>,
+}
+
+impl Received {
+    pub fn here(columns: Vec<Slot>, lanes: Vec<Lane>) -> Plan {
+        Node::Received(Self { columns, from: Vec::new(), lanes: Arc::new(Mutex::new(lanes)) }).into()
+    }
+
+    pub fn take_lanes(&self) -> Result<Vec<Lane>> {
+        let lanes = std::mem::take(&mut *self.lanes.lock());
+        if lanes.is_empty() {
+            Err(error!(LOGICAL_ERROR, "Rows from another node can be read only once"))
+        } else {
+            Ok(lanes)
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Shards {
+    pub cluster: Arc<Cluster>,
+    /// Indexes into the cluster's shards.
+    pub indexes: Vec<usize>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    /// Database and table. Without it, the scan cannot leave this node.
+    pub name: Option<(Option<String>, String)>,
+    /// Missing in a scan that another node wrote, until the name is looked up here.
+    #[serde(skip)]
+    pub source: Option<Source>,
+    pub columns: Vec<(String, Slot)>,
+    pub is_final: bool,
+    /// The top-k above this scan, whose worst row so far rules out others.
+    #[serde(skip)]
+    pub threshold: Option<Arc<Threshold>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AggregateCall {
+    pub function: String,
+    pub parameters: Vec<Value>,
+    pub arguments: Vec<Slot>,
+    /// A column of states to merge, in place of reading the arguments.
+    pub states: Option<Slot>,
+    /// Whether `output` holds states, for a later step to merge.
+    pub partial: bool,
+    pub output: Slot,
+}
+
+impl AggregateCall {
+    pub fn resolve(&self) -> Result<Aggregate> {
+        Aggregate::resolve(
+            &self.function,
+            &self.parameters,
+            &self.arguments.iter().map(|slot| slot.ty.clone()).collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn inputs(&self) -> &[Slot] {
+        self.states.as_ref().map_or(&self.arguments, std::slice::from_ref)
+    }
+
+    /// The same call in two steps: one that gives states, and one that merges them.
+    pub fn split(self, ids: &Ids) -> Result<(Self, Self)> {
+        let states = ids.slot(self.resolve()?.state_type().clone());
+        Ok((Self { partial: true, output: states.clone(), ..self.clone() }, Self { states: Some(states), ..self }))
+    }
+}
+
+/// Gives the left input's columns and then the right's. A missing side holds its types' defaults.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Join {
+    pub kind: JoinKind,
+    /// Pairs of one type, apart from being Nullable. NULL matches nothing.
+    pub keys: Vec<(Slot, Slot)>,
+    /// What else must hold for two rows to match.
+    pub residual: Vec<Expr>,
+    /// As for a [`Set`].
+    pub global: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    /// One row for each key that both sides have.
+    InnerAny,
+    /// Each left row once, with its first match if it has one.
+    LeftAny,
+    /// Each left row that has a match, with the first.
+    Semi,
+    /// Each left row that has none.
+    Anti,
+}
+
+impl JoinKind {
+    pub fn keeps_unmatched_left(self) -> bool {
+        matches!(self, Self::Left | Self::Full | Self::LeftAny | Self::Anti)
+    }
+
+    /// Whether a left row's first match is all that counts.
+    pub fn takes_one_match(self) -> bool {
+        matches!(self, Self::InnerAny | Self::LeftAny | Self::Semi | Self::Anti)
+    }
+
+    pub fn keeps_unmatched_right(self) -> bool {
+        matches!(self, Self::Right | Self::Full)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SortKey {
+    pub column: Slot,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// Adds a column for each call.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub partition_by: Vec<Slot>,
+    pub order_by: Vec<SortKey>,
+    pub calls: Vec<(AggregateCall, Frame)>,
+}
+
+/// Offsets are from the current row, negative before it. `None` is unbounded.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Frame {
+    /// Whether offsets count rows. Otherwise they measure the one ordering key, and rows that tie go together.
+    pub rows: bool,
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+}
+
+impl From<Node> for Plan {
+    fn from(node: Node) -> Self {
+        Self { node, inputs: Vec::new() }
+    }
+}
+
+impl Plan {
+    pub fn then(self, node: Node) -> Self {
+        Self { node, inputs: vec![self] }
+    }
+
+    pub fn filter(self, conditions: Vec<Expr>) -> Self {
+        if conditions.is_empty() { self } else { self.then(Node::Filter(conditions)) }
+    }
+
+    /// Keeps every column, and adds some.
+    pub fn extend(self, more: Vec<(Id, Expr)>) -> Self {
+        if more.is_empty() {
+            return self;
+        }
+        let kept = self.outputs().into_iter().map(|slot| (slot.id, slot.expr()));
+        self.then(Node::Project(kept.chain(more).collect()))
+    }
+
+    /// Gives exactly these of its columns, in this order.
+    pub fn select(self, columns: &[Slot]) -> Self {
+        if self.outputs() == columns {
+            self
+        } else {
+            self.then(Node::Project(columns.iter().map(|slot| (slot.id, slot.expr())).collect()))
+        }
+    }
+
+    pub fn outputs(&self) -> Vec<Slot> {
+        let inherited = || self.inputs.iter().flat_map(Self::outputs);
+        match &self.node {
+            Node::Scan(scan) => scan.columns.iter().map(|(_, slot)| slot.clone()).collect(),
+            Node::Values { columns, .. } | Node::Union(columns) | Node::Received(Received { columns, .. }) => {
+                columns.clone()
+            }
+            Node::Numbers { column, .. } => vec![column.clone()],
+            Node::Project(exprs) => exprs.iter().map(|(id, expr)| Slot { id: *id, ty: expr.ty.clone() }).collect(),
+            Node::Aggregate { keys, calls } => {
+                keys.iter().chain(calls.iter().map(|call| &call.output)).cloned().collect()
+            }
+            Node::Window(window) => {
+                inherited().chain(window.calls.iter().map(|(call, _)| call.output.clone())).collect()
+            }
+            Node::Unnest { arrays, .. } => inherited().chain(arrays.iter().map(|(_, member)| member.clone())).collect(),
+            _ => inherited().collect(),
+        }
+    }
+
+    /// The column of the first input's scan that a column merely passes on, if dropping a row there does no more than
+    /// drop what comes of it here.
+    pub fn origin_of(&self, id: Id, through_joins: bool) -> Option<Id> {
+        let id = match &self.node {
+            Node::Scan(scan) => return scan.columns.iter().map(|(_, slot)| slot.id).find(|own| *own == id),
+            Node::Project(exprs) => exprs.iter().find(|(own, _)| *own == id)?.1.as_column()?,
+            Node::Filter(_) => id,
+            Node::Join(join)
+                if through_joins && !join.kind.keeps_unmatched_right() && join.kind != JoinKind::InnerAny =>
+            {
+                id
+            }
+            _ => return None,
+        };
+        self.inputs[0].origin_of(id, through_joins)
+    }
+
+    /// Gives a threshold to the first input's scan.
+    pub fn watch(&mut self, threshold: Arc<Threshold>) {
+        match &mut self.node {
+            Node::Scan(scan) => scan.threshold = Some(threshold),
+            _ => self.inputs[0].watch(threshold),
+        }
+    }
+
+    /// Whether `test` holds for a node of this plan, or of a subquery in it.
+    pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
+        test(&self.node)
+            || self.inputs.iter().any(|input| input.any(test))
+            || self.node.sets().iter().any(|set| set.plan.any(test))
+    }
+
+    /// Rebuilds each node after its inputs, in subqueries too.
+    pub fn transform(mut self, change: &mut impl FnMut(Self) -> Result<Self>) -> Result<Self> {
+        self.inputs = self.inputs.into_iter().map(|input| input.transform(change)).collect::<Result<_>>()?;
+        for set in self.node.sets() {
+            self.node.replace_set(Set { plan: set.plan.clone().transform(change)?, ..*set });
+        }
+        change(self)
+    }
+}
+
+impl Node {
+    pub fn exprs(&self) -> Vec<&Expr> {
+        match self {
+            Self::Filter(exprs) | Self::Totals { outputs: exprs, .. } | Self::Join(Join { residual: exprs, .. }) => {
+                exprs.iter().collect()
+            }
+            Self::Project(exprs) => exprs.iter().map(|(_, expr)| expr).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Filter(exprs) | Self::Totals { outputs: exprs, .. } | Self::Join(Join { residual: exprs, .. }) => {
+                exprs.iter_mut().collect()
+            }
+            Self::Project(exprs) => exprs.iter_mut().map(|(_, expr)| expr).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The sets that its expressions use, each once.
+    pub fn sets(&self) -> Vec<Arc<Set>> {
+        let mut sets: Vec<_> = self.exprs().into_iter().flat_map(Expr::sets).collect();
+        sets.sort_by_key(|set| set.id);
+        sets.dedup();
+        sets
+    }
+
+    /// Replaces the set that has the same id.
+    pub fn replace_set(&mut self, new: Set) {
+        let new = Arc::new(new);
+        for expr in self.exprs_mut().into_iter().filter(|expr| expr.sets().contains(&new)) {
+            *expr = expr.with_sets(&|old| if *old == new { new.clone() } else { old.clone() });
+        }
+    }
+
+    pub fn is_distributed_scan(&self) -> bool {
+        matches!(self, Self::Scan(Scan { source: Some(Source::Distributed(_)), .. }))
+    }
+}

@@ -1,0 +1,40 @@
+CREATE TABLE a ENGINE = MergeTree ORDER BY n AS SELECT number AS n FROM numbers(3)
+CREATE TABLE IF NOT EXISTS a (other String) ENGINE = Log
+! CREATE TABLE a (other String) ENGINE = Log
+CREATE TABLE b AS a ENGINE = TinyLog
+CREATE TABLE c ENGINE = Null EMPTY AS SELECT * FROM a
+INSERT INTO b VALUES (7)
+INSERT INTO c VALUES (7)
+EXCHANGE TABLES a AND b
+RENAME TABLE a TO spare, b TO a, spare TO renamed
+! RENAME TABLE a TO c
+! RENAME TABLE missing TO d
+SELECT name, engine FROM system.tables WHERE database = currentDatabase() ORDER BY name
+SELECT (SELECT sum(n) FROM a), (SELECT sum(n) FROM renamed), (SELECT count() FROM c)
+CREATE OR REPLACE TABLE a ENGINE = MergeTree ORDER BY n AS SELECT n + 1 AS n FROM a
+DETACH TABLE a
+! SELECT * FROM a
+! CREATE TABLE a (n UInt8) ENGINE = Log
+EXISTS TABLE a
+ATTACH TABLE a
+SELECT sum(n) FROM a
+DROP TABLE IF EXISTS missing, c
+! DROP TABLE c
+SHOW TABLES LIKE 're%'
+! CREATE TABLE d (n UInt8) ENGINE = NoSuchEngine
+CREATE DATABASE first ENGINE = Atomic
+! CREATE DATABASE first
+RENAME TABLE a TO first.a
+RENAME DATABASE first TO second
+SELECT sum(n) FROM second.a
+DROP DATABASE second
+EXISTS DATABASE second
+! CREATE TABLE second.a (n UInt8) ENGINE = Log
+CREATE TABLE m (id UInt8, text String) ENGINE = Memory
+INSERT INTO m VALUES (1, '10'), (2, '20'), (3, '30')
+ALTER TABLE m DELETE WHERE id = 1
+ALTER TABLE m UPDATE text = concat(text, '0') WHERE id = 3
+ALTER TABLE m ADD COLUMN next UInt16 DEFAULT id + 1
+SELECT * FROM m ORDER BY id
+TRUNCATE TABLE m
+SELECT count() FROM m

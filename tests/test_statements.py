@@ -1,0 +1,138 @@
+"""Statements about tables on one node. Most run on current ClickHouse too, and must end the same way there."""
+
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from chdb.session import Session
+
+from harness.cluster import Cluster, QueryError, eventually
+
+SCRIPTS = sorted((Path(__file__).parent / "statements").glob("*.sql"))
+
+
+@pytest.fixture(scope="module")
+def node():
+    with Cluster(size=1) as single:
+        yield single.nodes[0]
+
+
+@pytest.fixture
+def run(node, t):
+    """Runs statements in a database and a session of their own, and gives the last one's answer."""
+    node.query(f"CREATE DATABASE {t}")
+    return lambda *statements: [node.query(sql, database=t, session_id=t) for sql in statements][-1]
+
+
+def outcome(run, sql):
+    try:
+        return run(sql).rstrip("\n")
+    except (QueryError, RuntimeError) as error:
+        return "error", str(error)
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_each_statement_ends_as_on_clickhouse(run, t, script, tmp_path):
+    """One statement a line. One that starts with `!` must fail on both."""
+    with Session(str(tmp_path)) as chdb:
+        for sql in [f"CREATE DATABASE {t} ENGINE = Atomic", f"USE {t}", "SET mutations_sync = 2"]:
+            chdb.query(sql)
+        for line in re.findall(r"^[^-\n].*", script.read_text(), re.M):
+            sql = line.removeprefix("! ")
+            ours, theirs = outcome(run, sql), outcome(lambda sql: str(chdb.query(sql, "TabSeparated")), sql)
+            if line.startswith("!"):
+                assert (ours[:1], theirs[:1]) == (("error",), ("error",)), sql
+                assert not re.search("LOGICAL_ERROR|SYNTAX_ERROR", ours[1]), sql
+            else:
+                assert ours == theirs and isinstance(ours, str), sql
+
+
+def test_the_catalog_survives_a_crash_and_show_create_makes_each_table_again(node, run):
+    run(
+        "CREATE TABLE a (id UInt32, v Int8 DEFAULT 1 COMMENT 'it''s' CODEC(ZSTD(3)), `odd name` String ALIAS 'x', "
+        "d Date, INDEX i v TYPE set(5) GRANULARITY 2) ENGINE = ReplacingMergeTree(d) PARTITION BY toYYYYMM(d) "
+        "PRIMARY KEY id ORDER BY (id, v) TTL d + INTERVAL 100 YEAR SETTINGS index_granularity = 64 COMMENT 'table'",
+        "CREATE TABLE `b/../c` (id UInt32) ENGINE = ReplicatedMergeTree('/{database}/{table}', 'one') ORDER BY id",
+        "CREATE TABLE m (id UInt32) ENGINE = Memory",
+        "CREATE MATERIALIZED VIEW own ENGINE = SummingMergeTree ORDER BY id AS SELECT id, 1 AS n FROM a",
+        "CREATE MATERIALIZED VIEW feed TO `b/../c` AS SELECT id FROM a",
+        "CREATE VIEW v AS WITH q AS (SELECT id FROM a) SELECT * FROM q",
+        "ALTER TABLE a RENAME COLUMN d TO day",
+        "ALTER TABLE m ADD COLUMN extra String",
+        "INSERT INTO a (id, day) VALUES (1, '2020-01-01')",
+    )
+    names = ["a", "`b/../c`", "m", "own", "feed", "v"]
+
+    def definitions():
+        return [run(f"SHOW CREATE TABLE {name} FORMAT TSVRaw") for name in names]
+
+    before = definitions()
+    node.kill()
+    node.start()
+    assert definitions() == before
+    eventually(lambda: [run(f"SELECT count() FROM {name}") for name in names], ["1", "1", "0", "1", "1", "1"])
+    run(f"DROP TABLE {', '.join(names)}", *before)
+    assert definitions() == before
+
+
+def test_a_dropped_or_half_made_table_leaves_nothing_on_disk(node, run):
+    def folders():
+        return set((node.folder / "data/store").iterdir())
+
+    before = folders()
+    run("CREATE TABLE a ENGINE = Log AS SELECT 1 AS n", "CREATE OR REPLACE TABLE a ENGINE = Log AS SELECT 2 AS n")
+    with pytest.raises(QueryError, match="Code: 395"):
+        run("CREATE OR REPLACE TABLE a ENGINE = Log AS SELECT throwIf(number = 5) AS n FROM numbers(9)")
+    assert run("SELECT * FROM a") == "2"
+    run("DROP TABLE a")
+    assert folders() == before
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run, "CREATE TABLE b ENGINE = Log AS SELECT number FROM system.numbers WHERE number < 0")
+        eventually(lambda: folders() != before, True)
+        node.kill()
+    node.start()
+    eventually(folders, before)
+    assert run("SHOW TABLES") == ""
+
+
+def test_a_detached_table_returns_at_the_next_start_unless_detached_permanently(node, run):
+    run("CREATE TABLE a ENGINE = Log AS SELECT 1", "CREATE TABLE b ENGINE = Log AS SELECT 2")
+    run("DETACH TABLE a", "DETACH TABLE b PERMANENTLY")
+    node.kill()
+    node.start()
+    assert run("SHOW TABLES") == "a"
+    assert run("ATTACH TABLE b", "SELECT * FROM b") == "2"
+
+
+def test_a_large_table_is_dropped_only_on_purpose(run):
+    run("CREATE TABLE a ENGINE = Log AS SELECT 1")
+    with pytest.raises(QueryError, match="max_table_size_to_drop"):
+        run("DROP TABLE a SETTINGS max_table_size_to_drop = 1")
+    assert run("EXISTS TABLE a") == "1"
+
+
+def test_a_temporary_table_belongs_to_its_session(node, run):
+    assert run("CREATE TEMPORARY TABLE a AS SELECT 1 AS n", "INSERT INTO a VALUES (2)", "SELECT sum(n) FROM a") == "3"
+    with pytest.raises(QueryError, match="Code: 60"):
+        node.query("SELECT * FROM a")
+
+
+def test_a_query_ends_when_it_is_killed_or_out_of_time(node):
+    endless = "SELECT sum(cityHash64(number)) FROM system.numbers"
+    began = time.monotonic()
+    with pytest.raises(QueryError, match="Code: 159"):
+        node.query(endless, max_execution_time=0.2)
+    assert time.monotonic() - began < 5
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(node.query, endless, query_id="endless", max_execution_time=60)
+        eventually(lambda: "endless" in node.query("KILL QUERY WHERE query_id = 'endless'"), True)
+        assert "Code: 394" in str(running.exception())
+
+
+def test_a_killed_mutation_leaves_the_rows_that_it_had_not_rewritten(run):
+    run("CREATE TABLE a ENGINE = MergeTree ORDER BY () AS SELECT 1 AS n", "SYSTEM STOP MERGES a")
+    assert run("ALTER TABLE a UPDATE n = 2 WHERE 1", "SELECT n FROM a") == "2"
+    assert "UPDATE n = 2" in run("KILL MUTATION WHERE database = currentDatabase()")
+    assert run("SYSTEM START MERGES a", "SELECT n FROM a") == "1"

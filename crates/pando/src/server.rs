@@ -71,7 +71,7 @@ pub fn prepare_process(logger: &Logger) -> Result<()> {
             logger
                 .console
                 .then(|| plain().with_writer(std::io::stderr))
-                .map(Layer::boxed)
+                .map(tracing_subscriber::Layer::boxed)
                 .into_iter()
                 .chain(file.map(|file| plain().with_writer(file).boxed()))
                 .collect::<Vec<_>>(),

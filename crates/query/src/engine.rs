@@ -24,7 +24,7 @@ const STACK_BYTES: usize = 64 << 20;
 pub struct EngineConfig {
     pub threads: usize,
     /// For all queries together, in bytes.
-    pub memory_limit: u64,
+    pub memory_limit: usize,
     pub spill_folder: PathBuf,
     /// For a table's own expressions.
     pub zone: TimeZone,
@@ -66,7 +66,7 @@ impl Engine {
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;
-        let (pool, memory_limit) = (runtime.handle().clone(), memory_limit as usize);
+        let pool = runtime.handle().clone();
         let (memory, exchange) = (Arc::new(GreedyMemoryPool::new(memory_limit)), distribute::client_context());
         let resources = Arc::new(Resources { pool, threads, memory, memory_limit, spill_folder, zone, exchange });
         Ok(Self { resources, _threads: Arc::new(Threads(Some(runtime))) })

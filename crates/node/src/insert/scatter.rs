@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type, UInt16Type, UInt32Type, UInt64Type};
 use futures::future::try_join_all;
 use pando_cluster::Cluster;
 use pando_formats::InputBlock;
@@ -196,18 +195,8 @@ fn compile_key(job: &Job, sql: &str, schema: &TableSchema) -> Result<Arc<dyn Exp
     compile(&key.to_string()).and_then(|key| if key.is_deterministic() { Ok(key) } else { compile(CHANCE) })
 }
 
-/// A signed key is read as unsigned of its own width.
 fn rows_by_shard(keys: &ArrayRef, cluster: &Cluster) -> Result<Vec<Vec<u32>>> {
-    let (shard_of, mut rows) = (cluster.placement(), vec![Vec::new(); cluster.shards.len()]);
-    macro_rules! place {
-        ($($arrow:ty as $unsigned:ty),*) => {$(
-            if let Some(keys) = keys.as_primitive_opt::<$arrow>().filter(|keys| keys.null_count() == 0) {
-                keys.values().iter().zip(0..).for_each(|(key, row)| rows[shard_of(u64::from(*key as $unsigned))].push(row));
-                return Ok(rows);
-            }
-        )*};
-    }
-    place!(UInt8Type as u8, UInt16Type as u16, UInt32Type as u32, UInt64Type as u64);
-    place!(Int8Type as u8, Int16Type as u16, Int32Type as u32, Int64Type as u64);
-    fail!(TYPE_MISMATCH, "A sharding key must give an integer, and never NULL")
+    let mut rows = vec![Vec::new(); cluster.shards.len()];
+    pando_query::shards_of(keys, cluster)?.into_iter().zip(0..).for_each(|(shard, row)| rows[shard].push(row));
+    Ok(rows)
 }

@@ -41,7 +41,7 @@ pub(super) struct Sink {
 enum Store {
     Parts(Staging),
     Memory(Vec<RecordBatch>),
-    Shards(Scatter),
+    Shards(Box<Scatter>),
     Nowhere,
 }
 
@@ -80,7 +80,9 @@ impl Sink {
                 }
                 Backing::Memory(_) => plain(Store::Memory(Vec::new())),
                 Backing::Null => plain(Store::Nowhere),
-                Backing::Distributed(table) => plain(Store::Shards(Scatter::new(job, &relation, table, &path)?)),
+                Backing::Distributed(table) => {
+                    plain(Store::Shards(Box::new(Scatter::new(job, &relation, table, &path)?)))
+                }
                 Backing::MaterializedView(view) => {
                     let mut sink = Sink::open(job, job.node.catalog.get(&view.target)?, &path).await?;
                     sink.views.extend(open_views(job, &relation.name, &path).await?);

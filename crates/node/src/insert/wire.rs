@@ -147,7 +147,10 @@ async fn receive(node: Arc<Node>, request: Request) -> Result<()> {
 
     let Header { mut table, settings, depth, .. } = match decode_frame(&next().await?)? {
         Frame::Header(header) => header,
-        Frame::Answers(answers) => return Ok(node.host.attempts().learn(&answers)),
+        Frame::Answers(answers) => {
+            node.host.attempts().learn(&answers);
+            return Ok(());
+        }
         _ => fail!(INCORRECT_DATA, "An insert from another node has no header"),
     };
     if depth > MAX_DEPTH {

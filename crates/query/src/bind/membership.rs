@@ -103,7 +103,7 @@ impl Binder {
         }
         let batch = Batch { columns: vec![Value::to_array(&ty, &members)?], rows: members.len() };
         let plan = Plan::from(Node::Values { columns: vec![self.ids.slot(ty)], batch });
-        Ok(value.is_in(Arc::new(Set { id: self.ids.next(), plan, global: false })))
+        Ok(value.within(Arc::new(Set { id: self.ids.next(), plan, global: false })))
     }
 
     /// For a list that is not constant.
@@ -145,7 +145,7 @@ impl Binder {
         } else {
             value.clone().cast(&common.nullable_if(value.ty.is_nullable()), self.zone)?
         };
-        Ok(value.is_in(Arc::new(Set { id: self.ids.next(), plan, global })))
+        Ok(value.within(Arc::new(Set { id: self.ids.next(), plan, global })))
     }
 
     /// Settles whether the right side of `IN` or `JOIN` is computed once, or by each shard over its own rows.

@@ -1,7 +1,7 @@
 //! Binds one `SELECT`, clause by clause in the order that they take effect.
 
 use pando_sql::{self as ast, ExprKind, GroupBy, JoinConstraint, Literal, Select, With};
-use pando_types::{DataType, Result, Value, fail};
+use pando_types::{Result, Value, fail};
 
 use super::scope::{OrderExpr, Pending, Scope};
 use super::{Binder, Bound};

@@ -111,7 +111,7 @@ impl Binder {
                     Some([]) => Ok(self.numbers(0, None, 1, qualifiers)),
                     Some(&[count]) => Ok(self.numbers(0, Some(count), 1, qualifiers)),
                     Some(&[start, count]) => Ok(self.numbers(start, Some(count), 1, qualifiers)),
-                    Some(&[start, span, step @ 1..]) => {
+                    Some(&[start, span, step]) if step > 0 => {
                         Ok(self.numbers(start, Some(span.div_ceil(step)), step, qualifiers))
                     }
                     _ => fail!(

@@ -94,7 +94,7 @@ fn shifted(key: &Value, by: i64) -> Option<Value> {
 
 pub(super) fn aggregate(function: &Aggregate, arguments: &Batch, frame: Frame, layout: &Layout) -> Result<ArrayRef> {
     let frames = layout.frames(frame);
-    if frames.iter().all(|frame| frame.len() > 0)
+    if frames.iter().all(|frame| !frame.is_empty())
         && frames.windows(2).all(|pair| pair[0] == pair[1] || pair[0].end == pair[1].start)
         && covers_own_rows(&frames)
     {

@@ -104,7 +104,7 @@ fn filtered_by_keys(left: Plan, keys: &[Slot], built: &Built, env: &Env) -> Resu
             columns: vec![env.ids.slot(key.ty.base().clone())],
             batch: Batch { rows: values.len(), columns: vec![values] },
         };
-        conditions.push(key.expr().is_in(Arc::new(Set { id: env.ids.next(), plan: members.into(), global: false })));
+        conditions.push(key.expr().within(Arc::new(Set { id: env.ids.next(), plan: members.into(), global: false })));
     }
     if conditions.is_empty() { Ok(left) } else { push_filters(left, conditions, env.rewriter()) }
 }

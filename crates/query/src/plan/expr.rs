@@ -97,7 +97,7 @@ impl Expr {
         if self.ty == *to { Ok(self) } else { Self::call("CAST", vec![self, Self::string(&to.to_string())], zone) }
     }
 
-    pub fn is_in(self, set: Arc<Set>) -> Self {
+    pub fn within(self, set: Arc<Set>) -> Self {
         Self::new(DataType::UInt8.nullable_if(self.ty.is_nullable()), Kind::In { value: self, set })
     }
 

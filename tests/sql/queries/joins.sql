@@ -1,0 +1,37 @@
+CREATE TABLE orders (id UInt32, customer Nullable(UInt16), total Int64) ENGINE = MergeTree ORDER BY id;
+CREATE TABLE customers (customer UInt32, name String, tier Enum8('free' = 1, 'paid' = 2)) ENGINE = MergeTree ORDER BY customer;
+CREATE TABLE notes (name String, note String) ENGINE = MergeTree ORDER BY ();
+INSERT INTO orders SELECT number, if(number % 6 = 5, NULL, number % 9), number * 10 FROM numbers(24);
+INSERT INTO customers SELECT number * 2, concat('customer number ', toString(number % 4)), number % 2 + 1 FROM numbers(7);
+INSERT INTO notes VALUES ('customer number 1', 'late'), ('customer number 1', 'kind'), ('nobody', 'lost');
+
+SELECT * FROM orders JOIN customers USING (customer) ORDER BY id;
+SELECT * FROM orders LEFT JOIN customers USING (customer) ORDER BY id;
+SELECT o.id, c.customer, name FROM orders AS o RIGHT JOIN customers AS c ON o.customer = c.customer ORDER BY ALL;
+SELECT o.id, c.customer, tier FROM orders AS o FULL JOIN customers AS c ON o.customer = c.customer ORDER BY ALL;
+SELECT o.id, c.customer, tier FROM orders AS o FULL JOIN customers AS c ON o.customer = c.customer ORDER BY ALL SETTINGS join_use_nulls = 1;
+SELECT id FROM orders LEFT SEMI JOIN customers USING (customer) ORDER BY id;
+SELECT id FROM orders LEFT ANTI JOIN customers USING (customer) ORDER BY id;
+SELECT name FROM orders RIGHT ANTI JOIN customers USING (customer) ORDER BY name;
+SELECT id, name FROM orders LEFT ANY JOIN customers USING (customer) ORDER BY id;
+SELECT count() FROM orders INNER ANY JOIN customers USING (customer);
+SELECT id, name FROM orders AS o LEFT JOIN customers AS c ON o.customer = c.customer AND o.total > c.customer * 20 ORDER BY id;
+SELECT id, name FROM orders AS o LEFT JOIN customers AS c ON o.customer = c.customer AND c.tier = 'paid' WHERE name != '' OR id < 3 ORDER BY id;
+SELECT id, note FROM orders AS o JOIN customers AS c ON o.customer = c.customer JOIN notes AS n ON n.name = c.name ORDER BY ALL;
+SELECT count(), sum(total) FROM orders AS o, customers AS c WHERE o.customer + 1 = c.customer;
+SELECT count() FROM orders CROSS JOIN notes;
+SELECT a.id, b.id FROM orders AS a JOIN orders AS b ON a.id = b.id + 20 ORDER BY ALL;
+SELECT tier, sum(spent) FROM customers JOIN (SELECT customer, sum(total) AS spent FROM orders GROUP BY customer) AS s USING (customer) GROUP BY tier ORDER BY tier;
+
+SELECT id FROM orders WHERE customer IN (SELECT customer FROM customers WHERE tier = 'paid') ORDER BY id;
+SELECT id FROM orders WHERE customer NOT IN (SELECT customer FROM customers) ORDER BY id;
+SELECT id FROM orders WHERE (id, total) GLOBAL IN (SELECT customer, customer * 10 FROM customers) ORDER BY id;
+SELECT id, id IN (SELECT customer FROM customers WHERE name IN (SELECT name FROM notes)) AS noted FROM orders ORDER BY id LIMIT 4;
+SELECT count() FROM orders WHERE id IN (SELECT customer FROM customers WHERE 0);
+SELECT count() FROM orders WHERE 0 AND id IN (SELECT customer FROM customers);
+SELECT id FROM orders WHERE total > (SELECT avg(total) * 1.8 FROM orders) ORDER BY id;
+SELECT EXISTS (SELECT 1 FROM notes WHERE note = 'lost');
+SELECT name FROM customers INTERSECT DISTINCT SELECT name FROM notes;
+SELECT * FROM (SELECT name FROM notes EXCEPT SELECT name FROM customers) ORDER BY name;
+! SELECT (SELECT id FROM orders);
+! SELECT id FROM orders WHERE id IN (SELECT customer, name FROM customers);

@@ -70,6 +70,10 @@ impl Datum {
         Some(if self.constant { NullBuffer::new_null(rows) } else { nulls.clone() })
     }
 
+    pub(crate) fn validity(&self, rows: usize) -> BooleanBuffer {
+        self.nulls(rows).map_or_else(|| all_bits(true, rows), NullBuffer::into_inner)
+    }
+
     #[inline]
     pub(crate) fn position(&self, row: usize) -> usize {
         if self.constant { 0 } else { row }
@@ -208,6 +212,10 @@ pub fn take(array: &dyn Array, positions: Vec<u32>) -> Result<ArrayRef> {
     Ok(arrow::compute::take(array, &UInt32Array::from(positions), None)?)
 }
 
+pub(crate) fn whole_arrays(arguments: &[Datum], rows: usize) -> Result<Vec<ArrayRef>> {
+    arguments.iter().map(|argument| argument.clone().into_array(rows)).collect()
+}
+
 /// The rows of each array that `keep` selects.
 pub fn filter(arrays: &[ArrayRef], keep: &BooleanBuffer) -> Result<Vec<ArrayRef>> {
     let builder = arrow::compute::FilterBuilder::new(&BooleanArray::new(keep.clone(), None));
@@ -255,20 +263,57 @@ pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> 
     Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), vec![Buffer::from_vec(bytes)], None) }))
 }
 
+/// Strings as they are, and numbers as the bytes that ClickHouse holds them in.
+pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_primitive() {
+        return Ok(array.clone());
+    }
+    crate::with_number!(array.data_type(), T => {
+        let numbers = T::slice(array);
+        build_strings(numbers.len(), |row, out| {
+            out.extend(numbers[row].to_le_bytes());
+            Ok(())
+        })
+    })
+}
+
+/// The view of `piece`, which is empty or a slice of the string at `row`.
+#[inline]
+fn view_of(strings: &BinaryViewArray, row: usize, piece: &[u8]) -> u128 {
+    if piece.len() <= INLINE_BYTES {
+        return make_view(piece, 0, 0);
+    }
+    let (whole, view) = (strings.value(row), strings.views()[row]);
+    let start = piece.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
+    make_view(&whole[start..][..piece.len()], (view >> 64) as u32, (view >> 96) as u32 + start as u32)
+}
+
 /// A piece of each string, copying no bytes. `cut` must return a slice of its input, or an empty one.
 pub(crate) fn cut_strings(strings: &BinaryViewArray, mut cut: impl FnMut(usize, &[u8]) -> &[u8]) -> ArrayRef {
-    let piece = |(row, &view): (usize, &u128)| {
-        let whole = strings.value(row);
-        let piece = cut(row, whole);
-        if piece.len() <= INLINE_BYTES {
-            return make_view(piece, 0, 0);
-        }
-        let start = piece.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
-        make_view(&whole[start..][..piece.len()], (view >> 64) as u32, (view >> 96) as u32 + start as u32)
-    };
-    let views: Vec<u128> = strings.views().iter().enumerate().map(piece).collect();
-    // SAFETY: each view is inline, or lies within the string that it was cut from, as the slicing above checks.
+    let views: Vec<_> = (0..strings.len()).map(|row| view_of(strings, row, cut(row, strings.value(row)))).collect();
+    // SAFETY: each view is inline, or lies within the string that it was cut from, as the slicing in `view_of` checks.
     Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) })
+}
+
+/// An array of pieces of each string, copying no bytes. `split` appends slices of its input, as in [`cut_strings`].
+pub(crate) fn split_strings(
+    strings: &BinaryViewArray,
+    mut split: impl for<'a> FnMut(usize, &'a [u8], &mut Vec<&'a [u8]>),
+) -> Result<ArrayRef> {
+    let (mut views, mut pieces) = (Vec::new(), Vec::new());
+    let lengths = (0..strings.len()).map(|row| {
+        split(row, strings.value(row), &mut pieces);
+        views.extend(pieces.iter().map(|piece| view_of(strings, row, piece)));
+        pieces.drain(..).len()
+    });
+    let lengths: Vec<_> = lengths.collect();
+    if views.len() > i32::MAX as usize {
+        fail!(TOO_LARGE_ARRAY_SIZE, "The strings of one block have too many pieces");
+    }
+    let offsets = arrow::buffer::OffsetBuffer::from_lengths(lengths);
+    // SAFETY: as in `cut_strings`.
+    let members = unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) };
+    pando_types::list_array(offsets, Arc::new(members))
 }
 
 /// A list array's offsets from 0, and just the members that they cover, which differ in a slice.
@@ -281,4 +326,13 @@ pub fn list_parts(array: &dyn Array) -> (arrow::buffer::OffsetBuffer<i32>, Array
         arrow::buffer::OffsetBuffer::from_lengths(list.offsets().lengths())
     };
     (offsets, list.values().slice(first as usize, (last - first) as usize))
+}
+
+/// [`list_parts`] of several list arrays, whose rows must have equal sizes.
+pub fn aligned_members(lists: &[ArrayRef]) -> Result<(arrow::buffer::OffsetBuffer<i32>, Vec<ArrayRef>)> {
+    let (mut offsets, members): (Vec<_>, Vec<_>) = lists.iter().map(|list| list_parts(list)).unzip();
+    if offsets.iter().any(|other| other[..] != offsets[0][..]) {
+        fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays must have equal sizes");
+    }
+    Ok((offsets.swap_remove(0), members))
 }

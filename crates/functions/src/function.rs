@@ -18,6 +18,8 @@ pub struct Function {
     kernel: Kernel,
     inputs: Vec<Input>,
     passes_nulls_on: bool,
+    /// What stands in for each argument's NULLs, where the result is of a type that cannot be NULL.
+    stand_ins: Vec<ArrayRef>,
 }
 
 enum Input {
@@ -30,17 +32,18 @@ enum Input {
 impl Function {
     pub fn resolve(name: &str, arguments: &[Argument], zone: TimeZone) -> Result<Self> {
         let entry = registry::find(name)?;
-        let mut call = Call { name: &entry.name, arguments: arguments.to_vec(), zone };
+        let mut call = Call { name: &entry.listing.name, arguments: arguments.to_vec(), zone, has_nullable: false };
         let passes_nulls_on = !entry.sees_nulls;
         let mut nullable = false;
         if passes_nulls_on {
             for argument in &mut call.arguments {
                 nullable |= argument.ty.is_nullable();
-                argument.ty = argument.ty.base().clone();
+                argument.ty = argument.ty.base().without_low_cardinality();
                 argument.constant =
                     argument.constant.take().map(|v| if v.is_null() { argument.ty.default_value() } else { v });
             }
         }
+        call.has_nullable = nullable;
         let kernel = match passes_nulls_on && call.types().any(|ty| *ty == DataType::Nothing) {
             true => Kernel::constant(DataType::Nothing, 0u8)?,
             false => (entry.resolve)(&call)?,
@@ -54,6 +57,7 @@ impl Function {
             && keeps_dictionary
             && result.can_be_nullable()
             && !result.is_low_cardinality()
+            && *result.base() != DataType::Nothing
             && !result.is_decimal()
         {
             result = DataType::LowCardinality(Box::new(result));
@@ -69,7 +73,9 @@ impl Function {
             })
         };
         let inputs = call.arguments.iter().enumerate().map(input).collect::<Result<_>>()?;
-        Ok(Self { name: &entry.name, result, kernel, inputs, passes_nulls_on })
+        let stand_ins = call.types().filter(|_| nullable && !result.is_nullable()).map(|ty| default_array(ty, 1));
+        let stand_ins = stand_ins.collect::<Result<_>>()?;
+        Ok(Self { name: &entry.listing.name, result, kernel, inputs, passes_nulls_on, stand_ins })
     }
 
     /// The name that the function has whichever alias called it.
@@ -117,6 +123,13 @@ impl Function {
     }
 
     fn run_around(&self, arguments: &[Datum], nulls: &NullBuffer) -> Result<ArrayRef> {
+        if !self.result.is_nullable() {
+            let filled = |(argument, stand_in): (&Datum, _)| {
+                Ok(Datum { array: columns::fill_nulls(&argument.clone().without_bits().array, stand_in)?, ..*argument })
+            };
+            return self
+                .run(&arguments.iter().zip(&self.stand_ins).map(filled).collect::<Result<Vec<_>>>()?, nulls.len());
+        }
         let valid = nulls.len() - nulls.null_count();
         if valid == 0 {
             return default_array(&self.result, nulls.len());
@@ -132,7 +145,7 @@ impl Function {
         let result = self
             .run(&arguments.iter().map(visible).collect::<Result<Vec<_>>>()?, if hide { valid } else { nulls.len() })?;
         let result = if hide { columns::spread(&result, nulls.inner())? } else { result };
-        Ok(if self.result.is_nullable() { columns::add_nulls(result, Some(nulls)) } else { result })
+        Ok(columns::add_nulls(result, Some(nulls)))
     }
 
     fn run(&self, arguments: &[Datum], rows: usize) -> Result<ArrayRef> {

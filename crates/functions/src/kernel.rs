@@ -30,6 +30,8 @@ pub(crate) struct Call<'a> {
     pub arguments: Vec<Argument>,
     /// The server's.
     pub zone: TimeZone,
+    /// Whether an argument was Nullable before that was taken off.
+    pub has_nullable: bool,
 }
 
 impl Call<'_> {
@@ -83,13 +85,17 @@ impl Call<'_> {
         self.constant(index, "string", Value::as_str)
     }
 
+    pub fn bytes(&self, index: usize) -> Result<&[u8]> {
+        self.constant(index, "string", Value::as_bytes)
+    }
+
     pub fn integer(&self, index: usize) -> Result<i64> {
         self.constant(index, "integer", Value::as_i64)
     }
 
     /// The zone named by the optional argument at `index`, or else by the first argument that has one.
     pub fn named_zone(&self, index: usize) -> Result<Option<TimeZone>> {
-        if index < self.arguments.len() {
+        if index < self.arguments.len() && !self.text(index)?.is_empty() {
             self.text(index)?.parse().map(Some)
         } else {
             Ok(self.types().find_map(DataType::zone))
@@ -208,12 +214,28 @@ impl Kernel {
         Self { takes: types.into_iter().collect(), ..self }
     }
 
+    /// The same loop, with results of another type that is held alike.
+    pub fn giving(self, result: DataType) -> Self {
+        Self { result, ..self }
+    }
+
     /// Casts what the kernel makes to `result`.
     pub fn cast_to(self, result: &DataType, zone: TimeZone) -> Result<Self> {
-        let (cast, run) = (crate::Cast::new(&self.result, result, zone)?, self.run);
+        let cast = crate::Cast::new(&self.result, result, zone)?;
+        Ok(self.then(cast, result.clone()))
+    }
+
+    /// Narrows the numbers that the kernel makes to the width of `result`, without reading any meaning into them.
+    pub fn held_as(self, result: DataType) -> Self {
+        let cast = crate::cast::wrapping(&self.result, &result);
+        self.then(cast, result)
+    }
+
+    fn then(self, cast: crate::Cast, result: DataType) -> Self {
+        let run = self.run;
         let traits = Traits { can_fail: self.traits.can_fail || cast.can_fail(), ..self.traits };
         let run = Box::new(move |args: &[Datum], rows| cast.apply(&Datum::from(run(args, rows)?).without_bits().array));
-        Ok(Self { result: result.clone(), takes: self.takes, run, traits })
+        Self { result, takes: self.takes, run, traits }
     }
 
     /// Some input makes it return an error, so it must not see rows that a condition or a NULL rules out.

@@ -19,6 +19,6 @@ pub use cast::{Cast, exact_constant};
 pub use columns::Datum;
 pub use function::Function;
 pub use kernel::Argument;
-pub use registry::function_names;
+pub use registry::{Listing, canonical_name, function_names, listings};
 pub use scalar::{LikePart, like_parts};
 pub use supertype::{comparison_type, supertype};

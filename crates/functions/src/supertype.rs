@@ -1,6 +1,8 @@
 //! The type that holds the values of several others.
 
-use pando_types::{DataType, Field, MAX_DECIMAL_PRECISION, Result, error};
+use pando_types::{DataType, Field, MAX_DECIMAL_PRECISION, Result, Value, error};
+
+use crate::Argument;
 
 /// The least type that holds every value of each of `types`, as in the branches of `if` or a `UNION`.
 pub fn supertype<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<DataType> {
@@ -11,9 +13,24 @@ pub fn supertype<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Da
     })
 }
 
+/// [`supertype`], where a `UInt64` constant that is small enough may meet signed numbers, as in `[10000000000, -1]`.
+pub(crate) fn supertype_of<'a>(arguments: impl IntoIterator<Item = &'a Argument, IntoIter: Clone>) -> Result<DataType> {
+    fn signed(ty: &DataType, value: Option<&Value>) -> DataType {
+        match (ty, value) {
+            (DataType::UInt64, Some(value)) if value.as_i64().is_some_and(|n| n > u32::MAX.into()) => DataType::Int64,
+            _ => ty.clone(),
+        }
+    }
+    let arguments = arguments.into_iter();
+    supertype(arguments.clone().map(|argument| &argument.ty)).or_else(|error| {
+        let types: Vec<_> = arguments.map(|argument| signed(&argument.ty, argument.constant.as_ref())).collect();
+        supertype(&types).map_err(|_| error)
+    })
+}
+
 /// The type in which two columns are compared or joined. Unlike a supertype, there is one for any two numbers.
 pub fn comparison_type(a: &DataType, b: &DataType) -> Result<DataType> {
-    let numeric = |ty: &DataType| ty.is_number() || ty.enum_values().is_some() || ty.is_date_or_time();
+    let numeric = |ty: &DataType| ty.width().is_some();
     let base = match (a.base(), b.base()) {
         (DataType::Tuple(a), DataType::Tuple(b)) if a.len() == b.len() => {
             DataType::tuple(a.iter().zip(b).map(|(a, b)| comparison_type(&a.ty, &b.ty)).collect::<Result<Vec<_>>>()?)

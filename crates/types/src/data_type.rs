@@ -157,6 +157,19 @@ impl DataType {
         }
     }
 
+    /// [`Self::plain`], at every depth.
+    pub fn without_low_cardinality(&self) -> Self {
+        let inner = |ty: &Self| Box::new(ty.without_low_cardinality());
+        match self.plain() {
+            Self::Array(element) => Self::Array(inner(element)),
+            Self::Map(key, value) => Self::Map(inner(key), inner(value)),
+            Self::Tuple(elements) => {
+                Self::Tuple(elements.iter().map(|one| Field::new(&one.name, *inner(&one.ty))).collect())
+            }
+            other => other.clone(),
+        }
+    }
+
     /// [`Self::plain`], and without `Nullable`.
     pub fn base(&self) -> &Self {
         match self.plain() {
@@ -211,8 +224,12 @@ impl DataType {
         matches!(self.base(), Self::Date | Self::Date32)
     }
 
+    pub fn is_time(&self) -> bool {
+        matches!(self.base(), Self::DateTime(_) | Self::DateTime64 { .. })
+    }
+
     pub fn is_date_or_time(&self) -> bool {
-        self.is_date() || matches!(self.base(), Self::DateTime(_) | Self::DateTime64 { .. })
+        self.is_date() || self.is_time()
     }
 
     pub fn enum_values(&self) -> Option<&EnumValues> {
@@ -235,6 +252,15 @@ impl DataType {
         match self.base() {
             Self::DateTime(zone) | Self::DateTime64 { zone, .. } => *zone,
             _ => None,
+        }
+    }
+
+    /// A time type in another zone. Other types stay as they are.
+    pub fn in_zone(&self, zone: Option<TimeZone>) -> Self {
+        match *self {
+            Self::DateTime(_) => Self::DateTime(zone),
+            Self::DateTime64 { scale, .. } => Self::DateTime64 { scale, zone },
+            _ => self.clone(),
         }
     }
 

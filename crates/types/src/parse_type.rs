@@ -82,17 +82,22 @@ impl<'a> Parser<'a> {
             "tuple" => DataType::Tuple(self.list(Self::tuple_element)?),
             "fixedstring" | "binary" => DataType::FixedString(self.integer_in(1, MAX_FIXED_STRING)? as usize),
             "varchar" | "char" => self.integer_in(0, i64::MAX).map(|_| DataType::String)?,
-            "decimal" | "numeric" => {
+            "decimal" | "numeric" | "dec" => {
                 let precision = self.integer_in(1, MAX_DECIMAL_PRECISION.into())? as u8;
                 if self.eat(',') { self.decimal(precision)? } else { DataType::Decimal { precision, scale: 0 } }
             }
             "decimal32" => self.decimal(9)?,
             "decimal64" => self.decimal(18)?,
             "decimal128" => self.decimal(MAX_DECIMAL_PRECISION)?,
-            "datetime" if self.peek() == Some('\'') => DataType::DateTime(Some(self.zone()?)),
-            "datetime" | "datetime64" => {
+            "datetime" | "datetime32" if self.peek() == Some('\'') => DataType::DateTime(Some(self.zone()?)),
+            kind @ ("datetime" | "datetime64") => {
                 let scale = self.integer_in(0, 9)? as u8;
-                DataType::DateTime64 { scale, zone: self.eat(',').then(|| self.zone()).transpose()? }
+                let zone = self.eat(',').then(|| self.zone()).transpose()?;
+                if kind == "datetime" && scale == 0 {
+                    DataType::DateTime(zone)
+                } else {
+                    DataType::DateTime64 { scale, zone }
+                }
             }
             "enum8" => DataType::Enum8(self.enum_values(i8::MIN.into(), i8::MAX.into())?),
             "enum16" => DataType::Enum16(self.enum_values(i16::MIN.into(), i16::MAX.into())?),
@@ -240,11 +245,11 @@ fn without_arguments(name: &str) -> Result<DataType> {
         "int64" | "bigint" => T::Int64,
         "float32" | "float" | "real" => T::Float32,
         "float64" | "double" => T::Float64,
-        "decimal" | "numeric" => T::Decimal { precision: 10, scale: 0 },
+        "decimal" | "numeric" | "dec" => T::Decimal { precision: 10, scale: 0 },
         "string" | "text" | "varchar" | "char" | "blob" => T::String,
         "date" => T::Date,
         "date32" => T::Date32,
-        "datetime" | "timestamp" => T::DateTime(None),
+        "datetime" | "datetime32" | "timestamp" => T::DateTime(None),
         "datetime64" => T::DateTime64 { scale: 3, zone: None },
         "uuid" => T::Uuid,
         "ipv4" => T::IPv4,

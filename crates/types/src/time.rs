@@ -9,6 +9,24 @@ use chrono_tz::Tz;
 use crate::{Error, Result, error};
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
+/// The day numbers of 0000-01-01 and 9999-12-31, between which `Date32` and `DateTime64` lie.
+pub const CALENDAR_DAYS: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
+
+pub const MONTH_NAMES: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+pub const WEEKDAY_NAMES: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TimeZone(Tz);
@@ -96,4 +114,10 @@ pub fn date_of(day: i64) -> chrono::NaiveDate {
 #[inline]
 pub fn day_number(year: i32, month: u32, day: u32) -> Option<i64> {
     chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days().into())
+}
+
+/// [`day_number`], where a day up to the 31st may run past the end of its month into the next.
+pub fn rolled_day_number(year: i64, month: i64, day: i64) -> Option<i64> {
+    let first = day_number(year.try_into().ok()?, month.try_into().ok()?, 1)?;
+    (1..=31).contains(&day).then(|| first + day - 1)
 }

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use arrow::array::ArrayRef;
-use pando_types::{DataType, Field, Result, TimeZone, Value, text};
+use pando_types::text::JsonStyle;
+use pando_types::{Field, Result, Value};
 
 use super::{Statistics, WriteRows};
 use crate::Options;
@@ -15,11 +16,7 @@ pub struct Writer {
     document: bool,
     compact: bool,
     header: Header,
-    zone: TimeZone,
-    quote_64bit: bool,
-    quote_denormals: bool,
-    quote_decimals: bool,
-    escape_slashes: bool,
+    style: JsonStyle,
     rows: usize,
 }
 
@@ -51,74 +48,16 @@ impl Writer {
             document,
             compact,
             header,
-            zone: *zone,
-            quote_64bit: settings.get(JSON_QUOTE_64BIT),
-            quote_denormals: settings.get(JSON_QUOTE_DENORMALS),
-            quote_decimals: settings.get(JSON_QUOTE_DECIMALS),
-            escape_slashes: settings.get(JSON_ESCAPE_SLASHES),
+            style: JsonStyle {
+                zone: *zone,
+                quote_64bit: settings.get(JSON_QUOTE_64BIT),
+                quote_denormals: settings.get(JSON_QUOTE_DENORMALS),
+                quote_decimals: settings.get(JSON_QUOTE_DECIMALS),
+                escape_slashes: settings.get(JSON_ESCAPE_SLASHES),
+                // A document is always valid UTF-8. The formats without one pass any bytes through.
+                repair_utf8: document,
+            },
             rows: 0,
-        }
-    }
-
-    /// A document is always valid UTF-8. The formats without one pass any bytes through.
-    fn string(&self, bytes: impl AsRef<[u8]>, out: &mut Vec<u8>) {
-        let repaired = self.document.then(|| String::from_utf8_lossy(bytes.as_ref()));
-        out.push(b'"');
-        for &byte in repaired.as_ref().map_or(bytes.as_ref(), |text| text.as_bytes()) {
-            match byte {
-                b'"' | b'\\' => out.extend([b'\\', byte]),
-                b'/' if self.escape_slashes => out.extend(b"\\/"),
-                0x20.. => out.push(byte),
-                _ if let Some(index) = b"\x08\x0c\n\r\t".iter().position(|&known| known == byte) => {
-                    out.extend([b'\\', b"bfnrt"[index]])
-                }
-                _ => out.extend(format!("\\u{byte:04X}").bytes()),
-            }
-        }
-        out.push(b'"');
-    }
-
-    fn value_as_string(&self, ty: &DataType, value: &Value, out: &mut Vec<u8>) {
-        let mut bare = Vec::new();
-        text::write_value(ty, value, self.zone, &mut bare);
-        self.string(bare, out);
-    }
-
-    fn value(&self, ty: &DataType, value: &Value, out: &mut Vec<u8>) {
-        match (ty.base(), value) {
-            (_, Value::Null) => out.extend(b"null"),
-            (_, Value::Float(number)) if !number.is_finite() && !self.quote_denormals => out.extend(b"null"),
-            (_, Value::Float(number)) if !number.is_finite() => self.value_as_string(ty, value, out),
-            (DataType::String, Value::Bytes(bytes)) => self.string(bytes, out),
-            (DataType::Array(element), Value::Array(members)) => {
-                list(["[", ",", "]"], members, out, |member, out| self.value(element, member, out));
-            }
-            (DataType::Map(key, mapped), Value::Array(pairs)) => {
-                list(["{", ",", "}"], pairs.iter().filter_map(Value::as_slice), out, |pair, out| {
-                    self.value_as_string(key, &pair[0], out);
-                    out.push(b':');
-                    self.value(mapped, &pair[1], out);
-                })
-            }
-            (DataType::Tuple(elements), Value::Tuple(members)) => {
-                let is_named = elements.first().is_some_and(|element| !element.name.is_empty());
-                list(
-                    if is_named { ["{", ",", "}"] } else { ["[", ",", "]"] },
-                    elements.iter().zip(members),
-                    out,
-                    |(element, member), out| {
-                        if is_named {
-                            self.string(&element.name, out);
-                            out.push(b':');
-                        }
-                        self.value(&element.ty, member, out);
-                    },
-                );
-            }
-            (DataType::UInt64 | DataType::Int64, _) if self.quote_64bit => self.value_as_string(ty, value, out),
-            (DataType::Decimal { .. }, _) if self.quote_decimals => self.value_as_string(ty, value, out),
-            _ if text::is_quoted(ty) => self.value_as_string(ty, value, out),
-            _ => text::write_value(ty, value, self.zone, out),
         }
     }
 
@@ -131,10 +70,10 @@ impl Writer {
         };
         list(punctuation, self.fields.iter().zip(columns), out, |(field, column), out| {
             if !self.compact {
-                self.string(&field.name, out);
+                self.style.string(&field.name, out);
                 out.extend(if self.document { &b": "[..] } else { b":" });
             }
-            self.value(&field.ty, &Value::from_array(column, row), out);
+            self.style.value(&field.ty, &Value::from_array(column, row), out);
         });
     }
 }
@@ -142,15 +81,17 @@ impl Writer {
 impl WriteRows for Writer {
     fn start(&mut self, out: &mut Vec<u8>) {
         if self.header >= Header::Names {
-            list(["[", ", ", "]\n"], &self.fields, out, |field, out| self.string(&field.name, out));
+            list(["[", ", ", "]\n"], &self.fields, out, |field, out| self.style.string(&field.name, out));
         }
         if self.header == Header::NamesAndTypes {
-            list(["[", ", ", "]\n"], &self.fields, out, |field, out| self.string(field.ty.to_string(), out));
+            list(["[", ", ", "]\n"], &self.fields, out, |field, out| self.style.string(field.ty.to_string(), out));
         }
         if self.document {
             list(["{\n\t\"meta\":\n\t[\n", ",\n", "\n\t],\n\n\t\"data\":\n\t[\n"], &self.fields, out, |field, out| {
                 let punctuation = ["\t\t{\n\t\t\t\"name\": ", ",\n\t\t\t\"type\": ", "\n\t\t}"];
-                list(punctuation, [field.name.clone(), field.ty.to_string()], out, |text, out| self.string(text, out));
+                list(punctuation, [field.name.clone(), field.ty.to_string()], out, |text, out| {
+                    self.style.string(text, out)
+                });
             });
         }
     }

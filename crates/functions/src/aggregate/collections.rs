@@ -1,9 +1,7 @@
 //! Functions that gather a group's values, or count its distinct ones.
 
-use std::collections::BTreeMap;
-
 use arrow::array::ArrayRef;
-use pando_types::{DataType, Result, Value, error};
+use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, folding, value_bytes};
@@ -22,7 +20,11 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
     ("groupArray array_agg", 1, |call| gather(call, false)),
     ("groupUniqArray", 1, |call| gather(call, true)),
-    ("sumMap", 0, sum_map),
+    ("uniqUpTo", 1, |call| {
+        call.count(1..=MANY)?;
+        let most = if call.parameters == [Value::UInt(0)] { 0 } else { call.size(0, Some(5), 100)? };
+        Ok(folding(DataType::UInt64, CountUpTo(DistinctValues(most + 1))).never_null())
+    }),
 ];
 
 /// The values of one row, as one.
@@ -111,10 +113,7 @@ impl Fold for Sketch {
 
 fn gather(call: &AggregateCall, distinct: bool) -> Result<Aggregate> {
     call.count(1..=1)?;
-    let limit = call.parameters.first().map_or(Some(u64::MAX), Value::as_u64).filter(|&limit| limit > 0);
-    let limit = limit
-        .ok_or_else(|| error!(BAD_ARGUMENTS, "The parameter of {} must be a positive integer", call.name))?
-        as usize;
+    let limit = call.size(0, Some(u64::MAX), u64::MAX)?;
     let result = DataType::array(call.ty(0).clone());
     Ok(if distinct { folding(result, DistinctValues(limit)) } else { folding(result, Values(limit)) }.never_null())
 }
@@ -178,68 +177,24 @@ impl Fold for DistinctValues {
     }
 }
 
-fn sum_map(call: &AggregateCall) -> Result<Aggregate> {
-    call.count(1..=2)?;
-    let total = |ty: &DataType| match ty {
-        DataType::Decimal { .. } | DataType::Nullable(_) => Err(call.illegal()),
-        _ => Ok(Aggregate::resolve("sum", &[], std::slice::from_ref(ty))?.result),
-    };
-    let result = match call.types().collect::<Vec<_>>()[..] {
-        [DataType::Map(key, value)] => DataType::Map(Box::new(key.plain().clone()), Box::new(total(value)?)),
-        [keys @ DataType::Array(_), DataType::Array(value)] => {
-            DataType::tuple([keys.clone(), DataType::array(total(value)?)])
-        }
-        _ => return Err(call.illegal()),
-    };
-    Ok(folding(result, SumByKey { as_map: call.arguments.len() == 1 }).never_null())
-}
+struct CountUpTo(DistinctValues);
 
-struct SumByKey {
-    as_map: bool,
-}
-
-fn add_to_key(totals: &mut BTreeMap<Value, Value>, key: Value, next: Value) {
-    let add = |total: &mut Value| match (total, &next) {
-        (Value::UInt(total), Value::UInt(next)) => *total = total.wrapping_add(*next),
-        (Value::Int(total), Value::Int(next)) => *total = total.wrapping_add(*next),
-        (total, next) => *total = Value::Float(total.as_f64().unwrap_or(0.0) + next.as_f64().unwrap_or(0.0)),
-    };
-    totals.entry(key).and_modify(add).or_insert(next);
-}
-
-impl Fold for SumByKey {
-    type State = BTreeMap<Value, Value>;
+impl Fold for CountUpTo {
+    type State = <DistinctValues as Fold>::State;
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        for row in 0..groups.rows() {
-            let arrays: Vec<_> = arguments.iter().map(|argument| Value::from_array(argument, row)).collect();
-            let arrays: Vec<_> = arrays.iter().filter_map(Value::as_slice).collect();
-            let pairs: Vec<_> = match arrays[..] {
-                [pairs] => pairs.iter().filter_map(Value::as_slice).map(|pair| (&pair[0], &pair[1])).collect(),
-                [keys, values] if keys.len() == values.len() => keys.iter().zip(values).collect(),
-                _ => return Err(error!(BAD_ARGUMENTS, "The keys and values of sumMap must have equal sizes")),
-            };
-            pairs
-                .into_iter()
-                .for_each(|(key, value)| add_to_key(&mut states[groups.group_of(row)], key.clone(), value.clone()));
-        }
-        Ok(())
+        self.0.update(states, arguments, groups)
     }
 
     fn merge(&self, into: &mut Self::State, other: Self::State) {
-        other.into_iter().for_each(|(key, value)| add_to_key(into, key, value));
+        self.0.merge(into, other);
     }
 
     fn result(&self, state: &Self::State) -> Result<Value> {
-        let pairs = state.iter().map(|(key, total)| (key.clone(), total.clone()));
-        if self.as_map {
-            return Ok(Value::Array(pairs.map(|(key, total)| Value::Tuple(vec![key, total])).collect()));
-        }
-        let (keys, totals) = pairs.filter(|(_, total)| *total != Value::UInt(0)).unzip();
-        Ok(Value::Tuple(vec![Value::Array(keys), Value::Array(totals)]))
+        Ok(Value::UInt(state.len() as u64))
     }
 
     fn heap_bytes(state: &Self::State) -> usize {
-        4 * state.len() * state.keys().next().map_or(0, value_bytes)
+        DistinctValues::heap_bytes(state)
     }
 }

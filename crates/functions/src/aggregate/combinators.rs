@@ -8,12 +8,12 @@ use pando_types::{DataType, Result, TimeZone, Value, default_array, error, fail,
 
 use super::collections::row_value;
 use super::fold::{Fold, decode, encode, folding};
-use super::{Accumulator, Aggregate, Groups, grown, is_aggregate};
+use super::{Accumulator, Aggregate, Groups, canonical_name, grown, is_aggregate, keyed, parse_parameters};
 use crate::columns::{self, Datum, Number};
 
 type Combinator = fn(&str, &[Value], &[DataType]) -> Result<Aggregate>;
 
-const COMBINATORS: [(&str, Combinator); 8] = [
+const COMBINATORS: [(&str, Combinator); 11] = [
     ("If", conditional),
     ("Array", over_arrays),
     ("Distinct", distinct),
@@ -22,6 +22,9 @@ const COMBINATORS: [(&str, Combinator); 8] = [
     ("SimpleState", simple_state),
     ("State", state),
     ("Merge", merge),
+    ("Map", keyed::by_key),
+    ("ForEach", keyed::by_position),
+    ("Resample", keyed::by_interval),
 ];
 
 /// The first byte of a stored state.
@@ -75,7 +78,30 @@ impl Aggregate {
         }
     }
 
-    fn fed_by(
+    pub(super) fn finished_by(
+        self,
+        result: DataType,
+        finish: impl Fn(&mut dyn Accumulator, usize) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            result,
+            ..self.adapted(Arc::new(|inner, arguments, groups| inner.update(arguments, groups)), Arc::new(finish))
+        }
+    }
+
+    pub(super) fn always_null(self) -> Self {
+        self.finished_by(DataType::Nothing.nullable(), |_, groups| default_array(&DataType::Nothing.nullable(), groups))
+    }
+
+    /// Takes the members of arrays as its rows.
+    pub(crate) fn over_arrays(self) -> Self {
+        self.fed_by(|inner, arguments, groups| {
+            let (offsets, members) = columns::aligned_members(arguments)?;
+            inner.update(&members, Groups::Each(&groups.of_members(&offsets), groups.count()))
+        })
+    }
+
+    pub(super) fn fed_by(
         self,
         feed: impl Fn(&mut dyn Accumulator, &[ArrayRef], Groups) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
@@ -83,7 +109,7 @@ impl Aggregate {
     }
 }
 
-fn update_where(
+pub(super) fn update_where(
     inner: &mut dyn Accumulator,
     arguments: &[ArrayRef],
     groups: Groups,
@@ -127,17 +153,7 @@ fn over_arrays(name: &str, parameters: &[Value], arguments: &[DataType]) -> Resu
         arguments.iter().map(DataType::element).collect::<Option<Vec<_>>>().filter(|elements| !elements.is_empty());
     let elements =
         elements.ok_or_else(|| error!(ILLEGAL_TYPE_OF_ARGUMENT, "The arguments of {name}Array must be arrays"))?;
-    Ok(Aggregate::resolve(name, parameters, &elements)?.fed_by(|inner, arguments, groups| {
-        let (offsets, members): (Vec<_>, Vec<_>) = arguments.iter().map(|array| columns::list_parts(array)).unzip();
-        if offsets.iter().any(|other| *other != offsets[0]) {
-            fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays of an aggregate function must have equal sizes");
-        }
-        let owners = offsets[0]
-            .lengths()
-            .enumerate()
-            .flat_map(|(row, length)| std::iter::repeat_n(groups.group_of(row) as u32, length));
-        inner.update(&members, Groups::Each(&owners.collect::<Vec<_>>(), groups.count()))
-    }))
+    Ok(Aggregate::resolve(name, parameters, &elements)?.over_arrays())
 }
 
 /// Gives a group with no rows NULL, or else the type's default.
@@ -236,9 +252,16 @@ impl Fold for Distinct {
 }
 
 fn simple_state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
+    const SIMPLE: &str = "any anyLast min max sum sumWithOverflow groupBitAnd groupBitOr groupBitXor sumMap minMap maxMap groupArrayArray groupUniqArrayArray";
+    if !SIMPLE.split(' ').any(|simple| simple == canonical_name(name)) {
+        fail!(BAD_ARGUMENTS, "The result of {name} is not its whole state, so it cannot be a SimpleAggregateFunction");
+    }
     let inner = Aggregate::resolve(name, parameters, arguments)?;
     Ok(Aggregate {
-        result: DataType::SimpleAggregateFunction { function: name.to_owned(), inner: Box::new(inner.result.clone()) },
+        result: DataType::SimpleAggregateFunction {
+            function: canonical_name(name),
+            inner: Box::new(inner.result.clone()),
+        },
         ..inner
     })
 }
@@ -258,7 +281,7 @@ fn state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Agg
     let result = match name.ends_with("Merge") {
         true => arguments[0].clone(),
         false => DataType::AggregateFunction {
-            function: name.to_owned(),
+            function: canonical_name(name),
             parameters: parameters.iter().map(literal).collect(),
             arguments: arguments.iter().map(|ty| ty.plain().clone()).collect(),
         },
@@ -267,29 +290,27 @@ fn state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Agg
         let states = inner.states(groups)?;
         columns::build_strings(groups, |group, out| encode(&(STATE_VERSION, Value::from_array(&states, group)), out))
     };
-    Ok(Aggregate {
-        result,
-        ..inner.adapted(Arc::new(|inner, arguments, groups| inner.update(arguments, groups)), Arc::new(store))
-    })
+    Ok(inner.finished_by(result, store))
 }
 
 fn merge(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
     let [DataType::AggregateFunction { function, parameters: stored, arguments }] = arguments else {
         fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Function {name}Merge takes one argument, of an AggregateFunction type");
     };
-    if function != name && function.strip_suffix("If") != Some(name) {
+    // These combinators change only how rows come in, and not the state.
+    let bare = |name: &str| {
+        let mut name = canonical_name(name);
+        while let Some(inner) =
+            ["If", "Array"].iter().find_map(|suffix| name.strip_suffix(suffix)).filter(|inner| is_aggregate(inner))
+        {
+            name.truncate(inner.len());
+        }
+        name
+    };
+    if bare(function) != bare(name) {
         fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Function {name}Merge cannot merge the states of {function}");
     }
-    let parameter = |literal: &String| match literal.parse::<u64>() {
-        Ok(whole) => Ok(Value::UInt(whole)),
-        Err(_) => text::parse_quoted(
-            if literal.starts_with('\'') { &DataType::String } else { &DataType::Float64 },
-            literal.as_bytes(),
-            TimeZone::UTC,
-        )
-        .map(|(value, _)| value),
-    };
-    let stored = stored.iter().map(parameter).collect::<Result<Vec<_>>>()?;
+    let stored = parse_parameters(stored)?;
     let inner = Aggregate::resolve(function, if parameters.is_empty() { &stored } else { parameters }, arguments)?;
     // A column's default, the empty string, is the state of no rows.
     let (state, empty) = (inner.state.clone(), Value::from_array(&inner.accumulator().states(1)?, 0));

@@ -7,14 +7,18 @@ mod collections;
 mod combinators;
 mod extremes;
 mod fold;
+mod keyed;
+mod sequences;
+mod sketches;
 mod statistics;
 mod sums;
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use pando_types::{DataType, Result, TimeZone, Value, error, fail};
+use pando_types::{DataType, Result, TimeZone, Value, error, fail, text};
 
+use crate::Listing;
 use crate::kernel::{Argument, Call};
 
 /// Which group each row of a batch belongs to.
@@ -48,6 +52,15 @@ impl Groups<'_> {
             Self::One(rows) => (0..rows).for_each(|row| visit(row, 0)),
             Self::Each(ids, _) => ids.iter().enumerate().for_each(|(row, &group)| visit(row, group as usize)),
         }
+    }
+
+    /// The group of each member of the rows' arrays.
+    fn of_members(self, offsets: &arrow::buffer::OffsetBuffer<i32>) -> Vec<u32> {
+        offsets
+            .lengths()
+            .enumerate()
+            .flat_map(|(row, size)| std::iter::repeat_n(self.group_of(row) as u32, size))
+            .collect()
     }
 
     fn group_of(self, row: usize) -> usize {
@@ -98,17 +111,60 @@ impl<'a> std::ops::Deref for AggregateCall<'a> {
     }
 }
 
+impl AggregateCall<'_> {
+    /// The parameter at `index`, which is a count from 1 to `most`.
+    fn size(&self, index: usize, default: Option<u64>, most: u64) -> Result<usize> {
+        let size = self.parameters.get(index).map_or(default, Value::as_u64).filter(|size| (1..=most).contains(size));
+        let wrong =
+            || error!(BAD_ARGUMENTS, "Parameter {} of {} must be an integer from 1 to {most}", index + 1, self.name);
+        size.map(|size| size as usize).ok_or_else(wrong)
+    }
+}
+
 type Resolver = fn(&AggregateCall) -> Result<Aggregate>;
 
 /// A function's names, its most parameters, and how to resolve it.
 type Declaration = (&'static str, usize, Resolver);
 
 fn declarations() -> impl Iterator<Item = &'static Declaration> {
-    [sums::FUNCTIONS, extremes::FUNCTIONS, collections::FUNCTIONS, statistics::FUNCTIONS].into_iter().flatten()
+    [
+        sums::FUNCTIONS,
+        extremes::FUNCTIONS,
+        collections::FUNCTIONS,
+        statistics::FUNCTIONS,
+        sketches::FUNCTIONS,
+        sequences::FUNCTIONS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
-pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    declarations().filter_map(|(names, ..)| names.split(' ').next())
+pub(crate) fn listings() -> impl Iterator<Item = Listing> {
+    declarations().map(|(names, ..)| Listing::new("Aggregates", names))
+}
+
+/// The name that a function has whichever alias calls it, with its combinators.
+fn canonical_name(name: &str) -> String {
+    match (find(name), combinators::split(name)) {
+        // The sketches share a declaration, but their states are different types to clients.
+        (Some(_), _) if name.starts_with("uniq") => name.to_owned(),
+        (Some((names, ..)), _) => names.split(' ').next().unwrap_or(name).to_owned(),
+        (None, Some((inner, _))) => canonical_name(inner) + &name[inner.len()..],
+        (None, None) => name.to_owned(),
+    }
+}
+
+/// Reads the literals that an `AggregateFunction` type holds.
+pub(crate) fn parse_parameters(literals: &[String]) -> Result<Vec<Value>> {
+    let parse = |literal: &String| match (literal.parse::<u64>(), literal.parse::<i64>()) {
+        (Ok(whole), _) => Ok(Value::UInt(whole)),
+        (_, Ok(whole)) => Ok(Value::Int(whole)),
+        _ => {
+            let ty = if literal.starts_with('\'') { DataType::String } else { DataType::Float64 };
+            Ok(text::parse_quoted(&ty, literal.as_bytes(), TimeZone::UTC)?.0)
+        }
+    };
+    literals.iter().map(parse).collect()
 }
 
 fn find(name: &str) -> Option<&'static Declaration> {
@@ -140,9 +196,15 @@ impl Aggregate {
             name,
             arguments: arguments.iter().map(|ty| Argument::from(base(ty))).collect(),
             zone: TimeZone::UTC,
+            has_nullable: arguments.iter().any(DataType::is_nullable),
         };
-        let aggregate = resolve(&AggregateCall { call, parameters })?;
-        Ok(if arguments.iter().any(DataType::is_nullable) { combinators::skipping_nulls(aggregate) } else { aggregate })
+        let call = AggregateCall { call, parameters };
+        let aggregate = resolve(&call)?;
+        let mut aggregate = if call.has_nullable { combinators::skipping_nulls(aggregate) } else { aggregate };
+        if aggregate.null_when_empty && arguments.iter().any(|ty| ty.is_nullable() && *ty.base() == DataType::Nothing) {
+            aggregate = aggregate.always_null();
+        }
+        Ok(aggregate)
     }
 
     /// The function that takes a column of this `AggregateFunction` or `SimpleAggregateFunction` type and merges it.
@@ -168,6 +230,13 @@ impl Aggregate {
 
     pub fn accumulator(&self) -> Box<dyn Accumulator> {
         (self.make)()
+    }
+
+    /// The result for each row alone.
+    pub(crate) fn of_each_row(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let mut accumulator = self.accumulator();
+        accumulator.update(arguments, Groups::Each(&(0..rows as u32).collect::<Vec<_>>(), rows))?;
+        accumulator.results(rows)
     }
 
     fn new<A: Accumulator + 'static>(

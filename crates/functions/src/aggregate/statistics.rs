@@ -33,16 +33,20 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     ("groupBitXor bit_xor", 0, |call| bits(call, |a, b| a ^ b)),
 ];
 
+pub(super) fn levels(call: &AggregateCall, as_array: bool) -> Result<Vec<f64>> {
+    let level = |level: &Value| level.as_f64().filter(|level| (0.0..=1.0).contains(level));
+    match call.parameters.iter().map(level).collect::<Option<Vec<_>>>() {
+        Some(levels) if !levels.is_empty() => Ok(levels),
+        Some(_) if !as_array => Ok(vec![0.5]),
+        _ => Err(error!(ARGUMENT_OUT_OF_BOUND, "The levels of {} must be numbers from 0 to 1", call.name)),
+    }
+}
+
 /// `quantile` interpolates between neighbours. ClickHouse's does so over a random sample of 8192 values, and this one
 /// over all of them.
 fn quantiles(call: &AggregateCall, interpolates: bool, as_array: bool) -> Result<Aggregate> {
     call.expect(&[|ty| ty.is_number() || ty.is_date_or_time()])?;
-    let level = |level: &Value| level.as_f64().filter(|level| (0.0..=1.0).contains(level));
-    let levels =
-        call.parameters.iter().map(level).collect::<Option<Vec<_>>>().filter(|levels| !as_array || !levels.is_empty());
-    let levels = levels
-        .ok_or_else(|| error!(ARGUMENT_OUT_OF_BOUND, "The levels of {} must be numbers from 0 to 1", call.name))?;
-    let levels = if levels.is_empty() { vec![0.5] } else { levels };
+    let levels = levels(call, as_array)?;
     let (ty, as_float) = (call.ty(0), interpolates && (call.ty(0).is_integer() || call.ty(0).is_float()));
     let one = if as_float { DataType::Float64 } else { ty.clone() };
     let result = if as_array { DataType::array(one) } else { one };

@@ -1,6 +1,7 @@
 //! `CAST`: from any type to any other that ClickHouse allows.
 
 mod numbers;
+mod parsing;
 
 use std::sync::Arc;
 
@@ -8,6 +9,9 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use pando_types::{
     DataType, Result, TimeZone, Value, default_array, error, fail, list_array, text, tuple_array, with_nulls,
 };
+
+pub(crate) use numbers::{WIDE, range_of, wrapping};
+pub(crate) use parsing::{collect, parse_plain_time, parse_time};
 
 use crate::columns::{self, Datum, Number};
 use crate::with_integer;
@@ -29,23 +33,17 @@ impl Cast {
         if from.is_nullable() {
             return Self::from_nullable(from.base(), to, zone);
         }
-        if to.is_nullable() && from.is_string() && !to.is_string() && to.enum_values().is_none() && to.can_be_nullable()
+        let is_binary = matches!((from, to.base()), (DataType::FixedString(16), DataType::IPv6));
+        if to.is_nullable()
+            && from.is_string()
+            && !to.is_string()
+            && !is_binary
+            && to.enum_values().is_none()
+            && *to.base() != DataType::Bool
         {
-            return Ok(Self::parsing(to, zone, true));
+            return Ok(Self::new(from, &DataType::String, zone)?.then(Self::parsing(to, zone, true)));
         }
         Self::between_bases(from, to.base(), zone)
-    }
-
-    /// From text. If `lenient`, what cannot be read becomes the default of `to`, which is NULL if `to` has it.
-    pub(crate) fn parsing(to: &DataType, zone: TimeZone, lenient: bool) -> Self {
-        let to = to.clone();
-        let parse = move |array: &ArrayRef| {
-            let one = |bytes: &[u8]| {
-                parse_loosely(to.base(), bytes, zone).or_else(|e| if lenient { Ok(to.default_value()) } else { Err(e) })
-            };
-            Value::to_array(&to, &array.as_binary_view().bytes_iter().map(one).collect::<Result<Vec<_>>>()?)
-        };
-        Self { convert: Arc::new(parse), can_fail: !lenient }
     }
 
     pub fn can_fail(&self) -> bool {
@@ -108,10 +106,24 @@ impl Cast {
                 let to = to.clone();
                 Self::total(move |array| default_array(&to, array.len()))
             }
-            (T::FixedString(_), T::String) => Self::total(|array| {
-                let end = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-                Ok(columns::cut_strings(array.as_binary_view(), |_, bytes| &bytes[..end(bytes)]))
+            (T::FixedString(_), T::String) => Self::total(|array| Ok(without_padding(array))),
+            (T::IPv6, T::IPv4) => Self::parsing_with(to, false, |bytes| {
+                let address =
+                    bytes.as_array().and_then(|&octets| std::net::Ipv6Addr::from_octets(octets).to_ipv4_mapped());
+                address
+                    .map(|address| address.to_bits().into())
+                    .ok_or_else(|| error!(CANNOT_CONVERT_TYPE, "The IPv6 address holds no IPv4 address"))
             }),
+            (T::Tuple(sides), T::Map(key, value)) if let [keys, values] = sides.as_slice() => {
+                let member = |side: &pando_types::Field| side.ty.element().ok_or_else(impossible);
+                let pairs = T::array(T::tuple([member(keys)?, member(values)?]));
+                let zip = Self::partial(|array| {
+                    let (offsets, members) = columns::aligned_members(array.as_struct().columns())?;
+                    let count = members[0].len();
+                    list_array(offsets, tuple_array(members, count)?)
+                });
+                zip.then(Self::new(&pairs, &T::Map(key.clone(), value.clone()), zone)?)
+            }
             (T::FixedString(16), T::IPv6) | (T::IPv6, T::FixedString(16)) => Self::unchanged(),
             (T::FixedString(_), _) => Self::new(from, &T::String, zone)?.then(Self::new(&T::String, to, zone)?),
             (T::String, _) => Self::parsing(to, zone, false),
@@ -175,19 +187,10 @@ impl Cast {
     }
 }
 
-/// Conversions take two spellings that input formats refuse: a time for a date, and an integer that wraps.
-fn parse_loosely(ty: &DataType, bytes: &[u8], zone: TimeZone) -> Result<Value> {
-    text::parse_value(ty, bytes, zone).or_else(|error| {
-        if ty.is_date() && text::parse_date_time(bytes, 0, zone).is_ok() && matches!(bytes.get(10), Some(b' ' | b'T')) {
-            return text::parse_value(ty, &bytes[..10], zone);
-        }
-        match text::parse_integer::<i128>(bytes) {
-            Ok(wide) if ty.is_integer() && (wide >= 0 || ty.is_signed()) => {
-                Ok(with_integer!(ty.to_arrow(), N => (wide as N).into()))
-            }
-            _ => Err(error),
-        }
-    })
+/// Strings without the zero bytes at their ends.
+pub(crate) fn without_padding(strings: &ArrayRef) -> ArrayRef {
+    let end = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    columns::cut_strings(strings.as_binary_view(), |_, bytes| &bytes[..end(bytes)])
 }
 
 /// A constant as a value of type `to`, or `None` if no value of that type equals it. Text is read as a `to`.

@@ -1,19 +1,34 @@
 //! Casts between the types that are held as numbers: numbers proper, decimals, dates, times and enums.
 
 use arrow::array::ArrayRef;
-use pando_types::time::SECONDS_PER_DAY;
-use pando_types::{DataType, TimeZone, error, fail};
+use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY};
+use pando_types::{DataType, Error, TimeZone, error, fail};
 
 use super::Cast;
 use crate::columns::{Number, map};
 use crate::with_number;
 
+/// Holds any integer, and any decimal's unscaled digits.
+pub(crate) const WIDE: DataType = DataType::Decimal { precision: pando_types::MAX_DECIMAL_PRECISION, scale: 0 };
+
+/// The first and last day of a date type, or second of a time type.
+pub(crate) fn range_of(ty: &DataType) -> (i64, i64) {
+    let (first, last) = CALENDAR_DAYS.into_inner();
+    match ty.base() {
+        DataType::Date => (0, u16::MAX.into()),
+        DataType::DateTime(_) => (0, u32::MAX.into()),
+        DataType::Date32 => (first, last),
+        _ => (first * SECONDS_PER_DAY, (last + 1) * SECONDS_PER_DAY - 1),
+    }
+}
+
 pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
     use DataType as T;
-    let is_time = |ty: &DataType| ty.is_date_or_time() && !ty.is_date();
     let is_scaled = |ty: &DataType| matches!(ty, T::Decimal { .. } | T::DateTime64 { .. });
     let zone = from.zone().or(to.zone()).unwrap_or(zone);
     let ticks = 10i64.pow(from.scale().min(18).into());
+    let (first, last) = range_of(to);
+    let is_plain_number = from.is_number() && !is_scaled(from);
     match to {
         T::Bool => with_number!(from.to_arrow(), N => each(|number: N| u8::from(number != N::default()))),
         T::Enum8(values) | T::Enum16(values) => {
@@ -28,53 +43,49 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
             });
             wrapping(from, &T::Int64).then(check).then(wrapping(&T::Int64, to))
         }
-        T::Date | T::Date32 if is_time(from) => {
+        T::Date if matches!(from, T::DateTime(_)) && zone.is_utc() => {
+            each(|time: u32| (time / SECONDS_PER_DAY as u32) as u16)
+        }
+        T::Date | T::Date32 if from.is_time() => {
             via_i64(from, to, move |time| zone.to_local(time.div_euclid(ticks)).div_euclid(SECONDS_PER_DAY))
         }
         // A number too large to be a day is a Unix time.
-        T::Date | T::Date32 if from.is_number() && !is_scaled(from) => {
-            let (first, last) = if *to == T::Date { (0, u16::MAX.into()) } else { (-25_567, 120_529) };
+        T::Date | T::Date32 if is_plain_number => {
+            let latest = range_of(&if *to == T::Date { T::DateTime(None) } else { T::Int64 }).1;
             let day = move |number: i64| {
-                if number > last { zone.to_local(number.min(u32::MAX.into())) / SECONDS_PER_DAY } else { number }
+                if number > last { zone.to_local(number.min(latest)) / SECONDS_PER_DAY } else { number }
             };
             via_i64(from, to, move |number| day(number).clamp(first, last))
         }
-        _ if is_time(to) && from.is_date() => {
+        _ if to.is_time() && from.is_date() => {
             let ticks = 10i64.pow(to.scale().into());
             via_i64(from, to, move |day| zone.start_of_day(day).saturating_mul(ticks))
         }
-        T::DateTime(_) if from.is_number() && !is_scaled(from) && *from != T::UInt32 => {
-            via_i64(from, to, |seconds| seconds.clamp(0, u32::MAX.into()))
+        T::DateTime(_) if is_plain_number && *from != T::UInt32 => {
+            via_i64(from, to, move |seconds| seconds.clamp(first, last))
+        }
+        T::DateTime(_) if from.is_time() && is_scaled(from) => via_i64(from, to, move |time| time.div_euclid(ticks)),
+        T::DateTime64 { .. } if is_plain_number && from.is_float() => wrapping(from, &T::Float64)
+            .then(each(move |seconds: f64| seconds.clamp(first as f64, last as f64)))
+            .then(scaling_float(to)),
+        T::DateTime64 { .. } if is_plain_number => {
+            via_i64(from, &T::Int64, move |seconds| seconds.clamp(first, last)).then(rescaling(&T::Int64, to))
         }
         _ if to.is_float() && is_scaled(from) => {
             let unit = 10f64.powi(from.scale().into());
             wrapping(from, &T::Float64).then(each(move |digits: f64| digits / unit)).then(wrapping(&T::Float64, to))
         }
-        _ if from.is_float() && is_scaled(to) => {
-            let unit = 10f64.powi(to.scale().into());
-            // NaN becomes the largest number, which overflows every decimal.
-            let digits = each(move |number: f64| if number.is_nan() { i128::MAX } else { (number * unit) as i128 });
-            wrapping(from, &T::Float64).then(digits).then(narrowing(to))
-        }
-        _ if is_scaled(to) && from.scale() == to.scale() && fits_without_a_check(from, to) => wrapping(from, to),
-        _ if is_scaled(from) || is_scaled(to) => {
-            let factor = 10i128.pow(from.scale().abs_diff(to.scale()).into());
-            let rescale = match from.scale() < to.scale() {
-                true => each(move |digits: i128| digits.saturating_mul(factor)),
-                false => each(move |digits: i128| digits / factor),
-            };
-            wrapping(from, &WIDE).then(rescale).then(if is_scaled(to) { narrowing(to) } else { wrapping(&WIDE, to) })
-        }
+        _ if from.is_float() && is_scaled(to) => match from {
+            // The product is rounded to the float's own precision, so that 0.1 in either gives 0.1.
+            T::Float32 => {
+                let unit = 10f32.powi(to.scale().into());
+                each(move |number: f32| digits_of((number * unit).into())).then(narrowing(to))
+            }
+            _ => scaling_float(to),
+        },
+        _ if from.is_float() && !to.is_float() => truncating(from, to),
+        _ if is_scaled(from) || is_scaled(to) => rescaling(from, to),
         _ => wrapping(from, to),
-    }
-}
-
-const WIDE: DataType = DataType::Decimal { precision: pando_types::MAX_DECIMAL_PRECISION, scale: 0 };
-
-fn fits_without_a_check(from: &DataType, to: &DataType) -> bool {
-    match (from, to) {
-        (DataType::Decimal { precision: from, .. }, DataType::Decimal { precision: to, .. }) => from <= to,
-        _ => from.width() < to.width() || from.to_arrow() == to.to_arrow() && !to.is_decimal(),
     }
 }
 
@@ -82,36 +93,83 @@ fn each<T: Number, U: Number>(f: impl Fn(T) -> U + Send + Sync + 'static) -> Cas
     Cast::total(move |array| Ok(U::array(map(T::slice(array), &f))))
 }
 
+/// Leaves the numbers as they are, if `holds` for all of them.
+fn requiring<T: Number>(failure: Error, holds: impl Fn(T) -> bool + Send + Sync + 'static) -> Cast {
+    Cast::partial(move |array: &ArrayRef| match T::slice(array).iter().fold(true, |all, &number| all & holds(number)) {
+        true => Ok(array.clone()),
+        false => Err(failure.clone()),
+    })
+}
+
+/// What `Int64` cannot hold becomes its nearest value first.
 fn via_i64(from: &DataType, to: &DataType, f: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Cast {
-    wrapping(from, &DataType::Int64).then(each(f)).then(wrapping(&DataType::Int64, to))
-}
-
-/// From 128 bits to a decimal or a `DateTime64`, failing on what it cannot hold.
-fn narrowing(to: &DataType) -> Cast {
-    let limit = if let DataType::Decimal { precision, .. } = to { 10u128.pow((*precision).into()) } else { 1 << 63 };
-    let overflow = error!(DECIMAL_OVERFLOW, "A value does not fit {to}");
-    let check = move |array: &ArrayRef| {
-        if i128::slice(array).iter().all(|digits| digits.unsigned_abs() < limit) {
-            Ok(array.clone())
-        } else {
-            Err(overflow.clone())
-        }
+    let widen = match from {
+        DataType::UInt64 => each(|number: u64| number.min(i64::MAX as u64) as i64),
+        _ => wrapping(from, &DataType::Int64),
     };
-    Cast::partial(check).then(wrapping(&WIDE, to))
+    widen.then(each(f)).then(wrapping(&DataType::Int64, to))
 }
 
-/// Changes only how the number is held, dropping the bits that don't fit.
+/// Drops a float's fraction. As in ClickHouse on x86, one that is too large gives the least 32- or 64-bit integer.
+fn truncating(from: &DataType, to: &DataType) -> Cast {
+    let (least, limit) = match to.to_arrow() {
+        arrow::datatypes::DataType::UInt64 => (i64::MIN, 2f64.powi(64)),
+        arrow::datatypes::DataType::UInt32 | arrow::datatypes::DataType::Int64 => (i64::MIN, 2f64.powi(63)),
+        _ => (i32::MIN.into(), 2f64.powi(31)),
+    };
+    let whole = move |number: f64| match number {
+        _ if number >= limit => least,
+        0.0.. => number as u64 as i64,
+        _ => (number as i64).max(least),
+    };
+    let finite = requiring(error!(CANNOT_CONVERT_TYPE, "Cannot convert inf or nan to {to}"), f64::is_finite);
+    wrapping(from, &DataType::Float64).then(finite).then(each(whole)).then(wrapping(&DataType::Int64, to))
+}
+
+/// NaN becomes the largest number, which overflows every decimal.
+fn digits_of(scaled: f64) -> i128 {
+    if scaled.is_nan() { i128::MAX } else { scaled as i128 }
+}
+
+fn scaling_float(to: &DataType) -> Cast {
+    let unit = 10f64.powi(to.scale().into());
+    each(move |number: f64| digits_of(number * unit)).then(narrowing(to))
+}
+
+fn rescaling(from: &DataType, to: &DataType) -> Cast {
+    let factor = 10i128.pow(from.scale().abs_diff(to.scale()).into());
+    let ((least, most), (lowest, highest)) = (bounds(from), bounds(to));
+    let fits = least.saturating_mul(factor) >= lowest && most.saturating_mul(factor) <= highest;
+    let rescale = match from.scale() <= to.scale() {
+        true if fits && factor == 1 => return wrapping(from, to),
+        true if fits && to.width() == Some(8) => return via_i64(from, to, move |digits| digits * factor as i64),
+        true => each(move |digits: i128| digits.saturating_mul(factor)),
+        false => each(move |digits: i128| digits / factor),
+    };
+    wrapping(from, &WIDE).then(rescale).then(if fits { wrapping(&WIDE, to) } else { narrowing(to) })
+}
+
+/// The least and the greatest number that a type's width holds. As in ClickHouse, a decimal's precision is no limit.
+fn bounds(ty: &DataType) -> (i128, i128) {
+    match 8 * ty.width().unwrap_or(8) {
+        128 => (1 - i128::MAX, i128::MAX - 1),
+        bits if ty.to_arrow().is_signed_integer() => (-1 << (bits - 1), (1 << (bits - 1)) - 1),
+        bits => (0, (1 << bits) - 1),
+    }
+}
+
+/// From 128 bits, failing on what `to` cannot hold.
+fn narrowing(to: &DataType) -> Cast {
+    let (least, most) = bounds(to);
+    let fits = move |digits: i128| (least..=most).contains(&digits);
+    requiring(error!(DECIMAL_OVERFLOW, "A value does not fit {to}"), fits).then(wrapping(&WIDE, to))
+}
+
+/// Changes only how the number is held. An integer drops the bits that don't fit.
 #[allow(clippy::unnecessary_cast, reason = "the dispatch includes each type paired with itself")]
-fn wrapping(from: &DataType, to: &DataType) -> Cast {
+pub(crate) fn wrapping(from: &DataType, to: &DataType) -> Cast {
     if from.to_arrow() == to.to_arrow() {
         return Cast::unchanged();
-    }
-    // Rust saturates a float that is cast straight to a narrow integer, where ClickHouse wraps.
-    if from.is_float() && !to.is_float() {
-        let whole = crate::dispatch!(from.to_arrow(), [Float32 f32, Float64 f64], N => {
-            each(|number: N| if number < 0.0 { number as i64 } else { number as u64 as i64 })
-        });
-        return whole.then(wrapping(&DataType::Int64, to));
     }
     with_number!(from.to_arrow(), A => with_number!(to.to_arrow(), B => each(|number: A| number as B)))
 }

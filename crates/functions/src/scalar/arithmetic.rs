@@ -1,12 +1,13 @@
-//! Arithmetic and bit operations. A result is wide enough for any operands, up to 64 bits, where it wraps.
+//! Arithmetic. A result is wide enough for any operands, up to 64 bits, where it wraps.
 
 use arrow::datatypes::ArrowNativeTypeOp;
 use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result, error, fail};
 
 use super::date_arithmetic;
+use crate::cast::WIDE;
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
-use crate::{dispatch, with_integer, with_number};
+use crate::{dispatch, with_number};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Operator {
@@ -21,16 +22,6 @@ enum Division {
     Quotient,
     Remainder,
     PositiveRemainder,
-}
-
-macro_rules! bitwise {
-    ($operation:expr) => {
-        |call| {
-            call.expect(&[DataType::is_integer, DataType::is_integer])?;
-            let ty = DataType::integer(any_signed(call), widest(call));
-            Ok(with_integer!(ty.to_arrow(), T => Kernel::binary::<T, T, T>(ty.clone(), $operation)).takes([ty.clone(), ty]))
-        }
-    };
 }
 
 pub(super) fn register(all: &mut Registry) {
@@ -61,48 +52,46 @@ pub(super) fn register(all: &mut Registry) {
         call.expect(&[DataType::is_number])?;
         Ok(Kernel::unary(DataType::Int8, |x: f64| i8::from(x > 0.0) - i8::from(x < 0.0)).takes([DataType::Float64]))
     });
-    all.add("bitAnd", bitwise!(|a, b| a & b));
-    all.add("bitOr", bitwise!(|a, b| a | b));
-    all.add("bitXor", bitwise!(|a, b| a ^ b));
-    all.add(
-        "bitShiftLeft",
-        bitwise!(|a, b| i128::from(b).try_into().ok().and_then(|by| a.checked_shl(by)).unwrap_or(0)),
-    );
-    all.add(
-        "bitShiftRight",
-        bitwise!(|a, b| i128::from(b).try_into().ok().and_then(|by| a.checked_shr(by)).unwrap_or(0)),
-    );
-    all.add("bitNot", |call| {
-        call.expect(&[DataType::is_integer])?;
-        Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(DataType::integer(any_signed(call), widest(call)), |x: T| !x)))
-    });
-    all.add("bitCount", |call| {
-        call.expect(&[DataType::is_integer])?;
-        Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(DataType::UInt8, |x: T| x.count_ones() as u8)))
-    });
-    all.add("bitTest", |call| {
-        call.expect(&[DataType::is_integer, DataType::is_integer])?;
-        let (bits, outside) =
-            (8 * call.ty(0).width().unwrap_or(8) as u64, error!(ARGUMENT_OUT_OF_BOUND, "The number has no such bit"));
-        let test = move |number: u64, bit: u64| (bit < bits).then(|| (number >> bit & 1) as u8);
-        Ok(Kernel::partial(DataType::UInt8, outside, test).takes([DataType::UInt64, DataType::UInt64]))
-    });
+    all.add("gcd", |call| divisors(call, |_, _, divisor| Some(divisor)));
+    all.add("lcm", |call| divisors(call, |a, b, divisor| (a / divisor).checked_mul(b)));
 }
 
-fn widest(call: &Call) -> usize {
+/// A function of two magnitudes and their greatest common divisor.
+fn divisors(call: &Call, finish: fn(u64, u64, u64) -> Option<u64>) -> Result<Kernel> {
+    call.expect(&[DataType::is_integer, DataType::is_integer])?;
+    let compute = move |a: i128, b: i128| {
+        let (a, b) = (a.unsigned_abs() as u64, b.unsigned_abs() as u64);
+        let (mut divisor, mut rest) = (a, b);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        (a > 0 && b > 0).then(|| finish(a, b, divisor))?
+    };
+    let failure = error!(ILLEGAL_DIVISION, "An argument of {} is zero, or its result overflows", call.name);
+    let result = DataType::integer(any_signed(call), 2 * widest(call));
+    Kernel::partial(DataType::UInt64, failure, compute).takes([WIDE, WIDE]).cast_to(&result, call.zone)
+}
+
+pub(super) fn widest(call: &Call) -> usize {
     call.types().filter_map(DataType::width).max().unwrap_or(1)
 }
 
-fn any_signed(call: &Call) -> bool {
-    call.types().any(|ty| !ty.is_unsigned())
+pub(super) fn any_signed(call: &Call) -> bool {
+    call.types().any(|ty| !ty.is_unsigned() && *ty != DataType::IPv4)
 }
 
 fn arithmetic(call: &Call, operator: Operator) -> Result<Kernel> {
     call.count(2..=2)?;
-    if matches!(operator, Operator::Plus | Operator::Minus) && call.types().any(DataType::is_date_or_time) {
+    if matches!(operator, Operator::Plus | Operator::Minus) && date_arithmetic::is_operation(call) {
         return date_arithmetic::operator(call, operator == Operator::Minus);
     }
-    call.expect(&[DataType::is_number, DataType::is_number])?;
+    if let (DataType::Interval(_), Operator::Plus | Operator::Minus, true) =
+        (call.ty(0), operator, call.ty(0) == call.ty(1))
+    {
+        let sign = if operator == Operator::Plus { 1 } else { -1 };
+        return Ok(Kernel::binary(call.ty(0).clone(), move |a: i64, b: i64| a.wrapping_add(b.wrapping_mul(sign))));
+    }
+    call.expect(&[|ty| ty.is_number() || *ty == DataType::IPv4, |ty| ty.is_number() || *ty == DataType::IPv4])?;
     let has_float = call.types().any(DataType::is_float);
     if !has_float && call.types().any(DataType::is_decimal) {
         return decimal(call, operator);
@@ -132,6 +121,7 @@ fn decimal(call: &Call, operator: Operator) -> Result<Kernel> {
     let (scales, scale) = match operator {
         Operator::Plus | Operator::Minus => ([left.max(right); 2], left.max(right)),
         Operator::Multiply => ([left, right], left + right),
+        Operator::Divide if call.ty(0).is_integer() => ([right, right], right),
         Operator::Divide => ([left, right], left),
     };
     if scale > precision {
@@ -151,8 +141,19 @@ fn decimal(call: &Call, operator: Operator) -> Result<Kernel> {
 }
 
 fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
-    let is_whole = |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_));
+    let is_whole =
+        |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_) | DataType::IPv4);
     call.count(2..=2)?;
+    if kind == Division::Quotient
+        && !or_zero
+        && call.types().any(DataType::is_decimal)
+        && !call.types().any(DataType::is_float)
+    {
+        call.expect(&[DataType::is_number, DataType::is_number])?;
+        let quotient = decimal(call, Operator::Divide)?;
+        let whole = DataType::integer(true, quotient.result.width().unwrap_or(8));
+        return quotient.cast_to(&whole, call.zone);
+    }
     if !call.types().all(|ty| is_whole(ty) || ty.is_float()) {
         return Err(call.illegal());
     }
@@ -170,11 +171,10 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
     let common = match (signed, widest(call)) {
         _ if has_float => DataType::Float64,
         (false, width) => DataType::integer(false, width.max(4)),
-        (true, _) if call.types().any(|ty| *ty == DataType::UInt64) => {
-            DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: 0 }
-        }
+        (true, _) if call.types().any(|ty| *ty == DataType::UInt64) => WIDE,
         (true, _) => DataType::Int64,
     };
+    let divisor = call.arguments[1].constant.as_ref().and_then(|divisor| divisor.as_i128()).filter(|_| !has_float);
     let mut kernel = match (has_float, kind) {
         (true, Division::Quotient) => Kernel::partial(common.clone(), by_zero, move |a: f64, b: f64| {
             Some(a / b).filter(|quotient| quotient.is_finite()).or(or_zero.then_some(0.0))
@@ -183,6 +183,9 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
             Kernel::binary(common.clone(), move |a: f64, b: f64| if or_zero && b == 0.0 { 0.0 } else { a % b })
         }
         (true, Division::PositiveRemainder) => Kernel::binary(common.clone(), f64::rem_euclid),
+        (false, _) if let Some(by) = divisor.and_then(|by| u64::try_from(by).ok()).filter(|&by| by > 1 && !signed) => {
+            by_constant(&common, by, kind)
+        }
         (false, _) => dispatch!(common.to_arrow(), [UInt32 u32, UInt64 u64, Int64 i64, Decimal128 i128], T => {
             Kernel::partial(common.clone(), by_zero, move |a: T, b: T| match kind {
                 _ if b == 0 => or_zero.then_some(0),
@@ -192,8 +195,26 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
             })
         }),
     };
-    let divisor = call.arguments[1].constant.as_ref().and_then(|divisor| divisor.as_i128()).filter(|_| !has_float);
+
     kernel.traits.can_fail &= !or_zero && divisor.is_none_or(|divisor| divisor == 0);
     let rising = kind == Division::Quotient && is_signed(left) == signed && divisor.is_some_and(|divisor| divisor > 0);
     Ok(kernel.takes([common.clone(), common]).cast_to(&result, call.zone)?.rising(rising))
+}
+
+/// Divides unsigned numbers by multiplying with the divisor's reciprocal, which is several times faster.
+fn by_constant(ty: &DataType, divisor: u64, kind: Division) -> Kernel {
+    let pick = move |number: u64, quotient: u64| {
+        if kind == Division::Quotient { quotient } else { number - quotient * divisor }
+    };
+    // The reciprocal has 65 bits, of which the top one is left out and added back after multiplying.
+    let shift = (divisor - 1).ilog2();
+    let reciprocal = ((((1u128 << (shift + 1)) - u128::from(divisor)) << 64) / u128::from(divisor)) as u64 + 1;
+    let divide = move |number: u64| {
+        let high = ((u128::from(number) * u128::from(reciprocal)) >> 64) as u64;
+        pick(number, (((number - high) >> 1) + high) >> shift)
+    };
+    match ty {
+        DataType::UInt32 => Kernel::unary(ty.clone(), move |number: u32| divide(number.into()) as u32),
+        _ => Kernel::unary(ty.clone(), divide),
+    }
 }

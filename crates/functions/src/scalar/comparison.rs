@@ -3,17 +3,18 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Scalar, make_comparator};
+use arrow::array::{Array, AsArray, Scalar, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType as Arrow;
-use pando_types::{DataType, Result};
+use pando_types::{DataType, Result, text};
 
 use crate::columns::{Datum, INLINE_BYTES, Number, bits_array, test};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
-use crate::{comparison_type, exact_constant, supertype, with_number};
+use crate::supertype::supertype_of;
+use crate::{comparison_type, exact_constant, with_number};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Comparison {
@@ -32,6 +33,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("lessOrEquals", |call| comparison(call, Comparison::LessOrEqual));
     all.add("greater", |call| comparison(call, Comparison::Greater));
     all.add("greaterOrEquals", |call| comparison(call, Comparison::GreaterOrEqual));
+    all.add_bound("two arguments", &["in", "notIn", "globalIn", "globalNotIn"]);
     all.add_seeing_nulls("least", |call| extreme(call, Comparison::Less));
     all.add_seeing_nulls("greatest", |call| extreme(call, Comparison::Greater));
 }
@@ -64,6 +66,14 @@ impl Comparison {
 fn comparison(call: &Call, comparison: Comparison) -> Result<Kernel> {
     call.count(2..=2)?;
     let common = operand_type(call)?;
+    if common == DataType::String && call.types().any(|ty| matches!(ty, DataType::FixedString(_))) {
+        // The padding of a FixedString makes trailing zero bytes count for nothing, on either side.
+        let unpadded = |side: &Datum| Datum { array: crate::cast::without_padding(&side.array), ..*side };
+        let run = move |args: &[Datum], rows| {
+            Ok(bits_array(compare(&unpadded(&args[0]), comparison, &unpadded(&args[1]), rows)?))
+        };
+        return Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]));
+    }
     let run = move |args: &[Datum], rows| Ok(bits_array(compare(&args[0], comparison, &args[1], rows)?));
     Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
 }
@@ -80,11 +90,27 @@ fn operand_type(call: &Call) -> Result<DataType> {
             Ok(None) if constant.ty.is_string() && other.ty.is_date() => {
                 return Ok(DataType::DateTime64 { scale: 0, zone: None });
             }
+            Err(_)
+                if other.ty.is_integer()
+                    && value.as_bytes().is_some_and(|text| text::parse_integer::<i128>(text).is_ok()) =>
+            {
+                return Ok(crate::cast::WIDE);
+            }
             Err(error) if constant.ty.is_string() => return Err(error),
             _ => {}
         }
     }
     comparison_type(call.ty(0), call.ty(1)).map_err(|_| call.illegal())
+}
+
+/// Equality in which NULL equals NULL.
+pub(super) fn same(left: &Datum, right: &Datum, rows: usize) -> Result<BooleanBuffer> {
+    let equal = compare(left, Comparison::Equal, right, rows)?;
+    if left.array.null_count() + right.array.null_count() == 0 {
+        return Ok(equal);
+    }
+    let (left, right) = (left.validity(rows), right.validity(rows));
+    Ok(&(&equal & &(&left & &right)) | &!&(&left | &right))
 }
 
 fn compare(left: &Datum, comparison: Comparison, right: &Datum, rows: usize) -> Result<BooleanBuffer> {
@@ -145,15 +171,18 @@ fn compare_strings(left: &Datum, comparison: Comparison, right: &Datum) -> Resul
     Ok(bits?.into_parts().0)
 }
 
-/// `least` and `greatest`, which pass over NULLs.
+/// `least` and `greatest`, which pass over NULL and NaN.
 fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
     let count = call.count(1..=MANY)?;
-    let ty = supertype(call.types().map(DataType::plain))?;
+    let ty = supertype_of(&call.arguments)?.without_low_cardinality();
     let run = move |args: &[Datum], rows| {
         args[1..].iter().try_fold(args[0].clone().into_array(rows)?, |best, next| {
             let plain = |array| Datum::from(pando_types::with_nulls(array, None));
             let next = next.clone().into_array(rows)?;
             let mut wins = compare(&plain(&next), better, &plain(&best), rows)?;
+            if best.data_type().is_floating() {
+                wins = &wins | &compare(&plain(&best), Comparison::NotEqual, &plain(&best), rows)?;
+            }
             wins = best.nulls().map_or(wins.clone(), |nulls| &wins | &!nulls.inner());
             wins = next.nulls().map_or(wins.clone(), |nulls| &wins & nulls.inner());
             Ok(Arc::clone(&arrow::compute::kernels::zip::zip(&wins.into(), &next, &best)?))

@@ -13,7 +13,8 @@ use pando_types::{DataType, Result, Value, default_array, fail};
 use crate::columns::{Datum, Number, all_bits, bits_array, fill_nulls};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
-use crate::{supertype, with_number};
+use crate::supertype::supertype_of;
+use crate::with_number;
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("and", |call| connective(call, false));
@@ -29,7 +30,10 @@ pub(super) fn register(all: &mut Registry) {
         Ok(Kernel::new(logic_type(call)?, move |args, rows| Ok(bits_array(parity(args, rows)))).takes_bits())
     });
     all.add_seeing_nulls("if", |call| call.count(3..=3).and_then(|_| branches(call)));
-    all.add_seeing_nulls("multiIf", branches);
+    all.add_seeing_nulls("multiIf caseWithoutExpression caseWithoutExpr", branches);
+    all.add_bound("a value, pairs of a candidate and its result, and a default", &["caseWithExpression"]);
+    all.add_bound("a value, two constant arrays and optionally a default", &["transform"]);
+    all.add_bound("two arguments", &["nullIf", "ifNotFinite"]);
     all.add_seeing_nulls("isNull", |call| null_test(call, |valid| !&valid));
     all.add_seeing_nulls("isNotNull", |call| null_test(call, |valid| valid));
     all.add_seeing_nulls("ifNull", |call| call.count(2..=2).and_then(|_| coalesce(call)));
@@ -44,12 +48,8 @@ pub(super) fn register(all: &mut Registry) {
     });
 }
 
-fn is_condition(ty: &DataType) -> bool {
-    ty.is_integer() || ty.is_float() || *ty.base() == DataType::Nothing
-}
-
 fn logic_type(call: &Call) -> Result<DataType> {
-    if !call.types().all(is_condition) {
+    if !call.types().all(DataType::is_condition) {
         return Err(call.illegal());
     }
     let base = if call.types().any(|ty| *ty.base() == DataType::Bool) { DataType::Bool } else { DataType::UInt8 };
@@ -80,10 +80,11 @@ fn branches(call: &Call) -> Result<Kernel> {
         fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "Function {} takes an odd number of arguments", call.name);
     }
     let is_value = |index: &usize| index % 2 == 1 || *index == count - 1;
-    if !(0..count).filter(|index| !is_value(index)).all(|index| is_condition(call.ty(index))) {
+    if !(0..count).filter(|index| !is_value(index)).all(|index| call.ty(index).is_condition()) {
         return Err(call.illegal());
     }
-    let result = supertype((0..count).filter(is_value).map(|index| call.ty(index).plain()))?;
+    let result =
+        supertype_of((0..count).filter(is_value).map(|index| &call.arguments[index]))?.without_low_cardinality();
     let takes: Vec<_> =
         (0..count).map(|index| if is_value(&index) { &result } else { call.ty(index) }.clone()).collect();
     let run = |args: &[Datum], rows| {
@@ -111,13 +112,9 @@ fn choose(condition: &BooleanBuffer, then: &Datum, otherwise: &Datum) -> Result<
     Ok(zip(&condition.clone().into(), &*operand(then), &*operand(otherwise))?.into())
 }
 
-fn validity(datum: &Datum, rows: usize) -> BooleanBuffer {
-    datum.nulls(rows).map_or_else(|| all_bits(true, rows), NullBuffer::into_inner)
-}
-
 fn null_test(call: &Call, from_validity: fn(BooleanBuffer) -> BooleanBuffer) -> Result<Kernel> {
     call.count(1..=1)?;
-    Ok(Kernel::new(DataType::UInt8, move |args, rows| Ok(bits_array(from_validity(validity(&args[0], rows)))))
+    Ok(Kernel::new(DataType::UInt8, move |args, rows| Ok(bits_array(from_validity(args[0].validity(rows)))))
         .takes_bits())
 }
 
@@ -126,12 +123,12 @@ fn coalesce(call: &Call) -> Result<Kernel> {
     if needed == 0 {
         return Kernel::constant(DataType::Nothing.nullable(), Value::Null);
     }
-    let common = supertype(call.types().take(needed).map(DataType::plain))?;
+    let common = supertype_of(&call.arguments[..needed])?.without_low_cardinality();
     let result = common.base().nullable_if(call.ty(needed - 1).is_nullable());
     let run = move |args: &[Datum], rows| {
         let mut earlier = args[..needed - 1].iter().rev();
         earlier
-            .try_fold(args[needed - 1].clone(), |rest, value| choose(&validity(value, rows), value, &rest))?
+            .try_fold(args[needed - 1].clone(), |rest, value| choose(&value.validity(rows), value, &rest))?
             .into_array(rows)
     };
     Ok(Kernel::new(result, run).takes(vec![common; needed]))

@@ -4,64 +4,62 @@ use chrono::{Datelike, Months};
 use pando_types::time::{SECONDS_PER_DAY, date_of};
 use pando_types::{DataType, IntervalUnit, Result};
 
-use super::dates::{Clock, held_as, unit_named};
+use super::clock::{Clock, NANOSECONDS_PER_SECOND, Step, month_number, ticks_of, unit_named};
+use super::dates::start_of_week;
+use crate::cast::range_of;
 use crate::columns::{Datum, Number, map_pairs};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
-/// How an interval is counted: months and days move the calendar, and the rest is elapsed time.
-enum Step {
-    Months(i64),
-    Days(i64),
-    Nanoseconds(i64),
-}
-
-const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
-
-fn step_of(unit: IntervalUnit) -> Step {
-    match unit {
-        IntervalUnit::Year => Step::Months(12),
-        IntervalUnit::Quarter => Step::Months(3),
-        IntervalUnit::Month => Step::Months(1),
-        IntervalUnit::Week => Step::Days(7),
-        IntervalUnit::Day => Step::Days(1),
-        IntervalUnit::Hour => Step::Nanoseconds(3600 * NANOSECONDS_PER_SECOND),
-        IntervalUnit::Minute => Step::Nanoseconds(60 * NANOSECONDS_PER_SECOND),
-        IntervalUnit::Second => Step::Nanoseconds(NANOSECONDS_PER_SECOND),
-        IntervalUnit::Millisecond => Step::Nanoseconds(1_000_000),
-        IntervalUnit::Microsecond => Step::Nanoseconds(1000),
-        IntervalUnit::Nanosecond => Step::Nanoseconds(1),
-    }
-}
-
 pub(super) fn register(all: &mut Registry) {
+    all.add("dateDiff date_diff timestampDiff timestamp_diff", |call| measure(call, boundaries_between));
+    all.add("age", |call| measure(call, whole_units_between));
+    for (verb, sign) in [("add", 1), ("subtract", -1)] {
+        for unit in IntervalUnit::ALL {
+            all.add(&format!("{verb}{unit:?}s"), move |call| {
+                call.expect_some(&[is_moved, |ty| ty.is_integer() || ty.is_float(), DataType::is_string], 1)?;
+                shift(call, 0, unit, sign)
+            });
+        }
+    }
     for unit in IntervalUnit::ALL {
         all.add(&format!("toInterval{unit:?}"), move |call| {
             call.expect(&[|ty| ty.is_number() || ty.is_string()])?;
             Ok(Kernel::identity(DataType::Interval(unit)).takes([DataType::Int64]))
         });
-        for (verb, sign) in [("add", 1), ("subtract", -1)] {
-            all.add(&format!("{verb}{unit:?}s"), move |call| {
-                call.expect(&[DataType::is_date_or_time, DataType::is_number])?;
-                shift(call, 0, unit, sign)
-            });
-        }
     }
-    all.add("dateDiff date_diff timestampDiff", date_diff);
+}
+
+fn is_moved(ty: &DataType) -> bool {
+    ty.is_date_or_time() || *ty == DataType::String
+}
+
+pub(super) fn is_operation(call: &Call) -> bool {
+    call.types().any(DataType::is_date_or_time)
+        || call.types().any(is_moved) && call.types().any(|ty| matches!(ty, DataType::Interval(_)))
 }
 
 /// `+` and `-` where one side is a date or a time.
 pub(super) fn operator(call: &Call, subtract: bool) -> Result<Kernel> {
     use DataType as T;
-    let time = usize::from(!call.ty(0).is_date_or_time());
+    let time = usize::from(!is_moved(call.ty(0)));
     let unit = match (call.ty(time), call.ty(1 - time)) {
         _ if subtract && time == 1 => return Err(call.illegal()),
-        (T::Date | T::Date32, T::Date | T::Date32) | (T::DateTime(_), T::DateTime(_)) if subtract => {
+        (T::Date, T::Date) | (T::Date32, T::Date32) | (T::DateTime(_), T::DateTime(_)) if subtract => {
             return Ok(Kernel::binary(T::Int32, i32::wrapping_sub).takes([T::Int32, T::Int32]));
         }
+        (a, b) if subtract && a.is_time() && b.is_time() => {
+            let seconds = T::Decimal { precision: 18, scale: a.scale().max(b.scale()) };
+            return Ok(Kernel::binary(seconds.clone(), i64::wrapping_sub).takes([seconds.clone(), seconds]));
+        }
         (_, T::Interval(unit)) => *unit,
-        (date, amount) if amount.is_integer() && date.is_date() => IntervalUnit::Day,
-        (_, amount) if amount.is_integer() => IntervalUnit::Second,
+        (moved, amount) if amount.is_integer() || amount.is_float() => {
+            if moved.is_date() {
+                IntervalUnit::Day
+            } else {
+                IntervalUnit::Second
+            }
+        }
         _ => return Err(call.illegal()),
     };
     shift(call, time, unit, if subtract { -1 } else { 1 })
@@ -69,16 +67,16 @@ pub(super) fn operator(call: &Call, subtract: bool) -> Result<Kernel> {
 
 /// Moves the argument at `time` by the other one.
 fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kernel> {
-    let (from, step) = (call.ty(time), step_of(unit));
-    let result = match (from, &step) {
-        (_, &Step::Nanoseconds(size)) if size < NANOSECONDS_PER_SECOND => {
-            DataType::DateTime64 { scale: from.scale().max(9 - size.ilog10() as u8), zone: from.zone() }
-        }
-        (DataType::Date, Step::Nanoseconds(_)) => DataType::DateTime(None),
-        (DataType::Date32, Step::Nanoseconds(_)) => DataType::DateTime64 { scale: 3, zone: None },
-        _ => from.clone(),
+    let (from, step, named) = (call.ty(time), Step::from(unit), call.named_zone(2)?);
+    let result = match (from, step) {
+        (DataType::Date | DataType::Date32, Step::Ticks(_)) => return Err(call.illegal()),
+        (DataType::String, Step::Ticks(digits)) => DataType::DateTime64 { scale: digits.max(3), zone: named },
+        (_, Step::Ticks(digits)) => DataType::DateTime64 { scale: from.scale().max(digits), zone: named },
+        (DataType::Date, Step::Seconds(_)) => DataType::DateTime(named),
+        (DataType::Date32, Step::Seconds(_)) | (DataType::String, _) => DataType::DateTime64 { scale: 3, zone: named },
+        _ => from.in_zone(named),
     };
-    let Clock { zone, is_date, ticks_per_second } = Clock::new(&result, from.zone().unwrap_or(call.zone));
+    let Clock { zone, is_date, ticks_per_second } = Clock::new(&result, named.unwrap_or(call.zone));
     let on_calendar = move |ticks: i64, move_day: &dyn Fn(i64) -> i64| {
         if is_date {
             return move_day(ticks);
@@ -89,71 +87,117 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
             .wrapping_add(local.rem_euclid(SECONDS_PER_DAY));
         zone.to_utc(moved).wrapping_mul(ticks_per_second).wrapping_add(ticks.rem_euclid(ticks_per_second))
     };
-    let moved = move |ticks: i64, amount: i64| match step {
-        Step::Months(size) => on_calendar(ticks, &|day| add_months(day, amount.wrapping_mul(size * sign))),
-        Step::Days(size) => on_calendar(ticks, &|day| day.wrapping_add(amount.wrapping_mul(size * sign))),
-        Step::Nanoseconds(size) => {
-            ticks.wrapping_add(amount.wrapping_mul(sign * size / (NANOSECONDS_PER_SECOND / ticks_per_second)))
-        }
+    let ticks_per_unit = match step {
+        Step::Days(size) if is_date => Some(size),
+        Step::Days(size) if zone.is_utc() => Some(size * SECONDS_PER_DAY * ticks_per_second),
+        Step::Seconds(size) => Some(size * ticks_per_second),
+        Step::Ticks(digits) => Some(ticks_per_second / 10i64.pow(digits.into())),
+        Step::Months(_) | Step::Days(_) => None,
     };
-    let widen = crate::Cast::new(
-        &DataType::integer(result.to_arrow().is_signed_integer(), result.width().unwrap_or(8)),
-        &DataType::Int64,
-        zone,
-    )?;
     let run = move |args: &[Datum], _| {
-        Ok(i64::array(map_pairs(&widen.apply_to_datum(&args[time])?, &args[1 - time], &moved)))
+        let (times, amounts) = (i64::array(ticks_of(&args[time])).into(), &args[1 - time]);
+        Ok(i64::array(match (ticks_per_unit, step) {
+            (Some(size), _) => {
+                map_pairs(&times, amounts, |ticks: i64, n: i64| ticks.wrapping_add(n.wrapping_mul(size * sign)))
+            }
+            (None, Step::Months(size)) => map_pairs(&times, amounts, |ticks, n: i64| {
+                on_calendar(ticks, &|day| add_months(day, n.wrapping_mul(size * sign)))
+            }),
+            (None, _) => {
+                let size = if unit == IntervalUnit::Week { 7 * sign } else { sign };
+                map_pairs(&times, amounts, |ticks, n: i64| {
+                    on_calendar(ticks, &|day| day.wrapping_add(n.wrapping_mul(size)))
+                })
+            }
+        }))
     };
     let mut takes = [result.clone(), DataType::Int64];
     takes.rotate_left(time);
-    held_as(Kernel::new(DataType::Int64, run).takes(takes), result)
+    Ok(Kernel::new(DataType::Int64, run).takes(takes).held_as(result))
 }
 
 /// Keeps the day of the month, or takes the last day of a month that is too short for it.
 fn add_months(day: i64, months: i64) -> i64 {
     let (date, span) = (date_of(day), Months::new(months.unsigned_abs().try_into().unwrap_or(u32::MAX)));
     let moved = if months < 0 { date.checked_sub_months(span) } else { date.checked_add_months(span) };
-    moved.map_or(day, |date| date.to_epoch_days().into())
+    let (first, last) = range_of(&DataType::Date32);
+    moved.map_or(if months < 0 { first } else { last }, |date| i64::from(date.to_epoch_days()).clamp(first, last))
 }
 
-/// How many boundaries of a unit lie between two times.
-fn date_diff(call: &Call) -> Result<Kernel> {
+#[derive(Clone, Copy)]
+struct Moment {
+    local: i64,
+    utc: i64,
+    nanosecond: i64,
+}
+
+impl Moment {
+    fn day(self) -> i64 {
+        self.local.div_euclid(SECONDS_PER_DAY)
+    }
+
+    fn nanoseconds(self, seconds: i64) -> i128 {
+        i128::from(seconds) * i128::from(NANOSECONDS_PER_SECOND) + i128::from(self.nanosecond)
+    }
+}
+
+fn moments(clock: Clock, times: &Datum, needs_utc: bool) -> Vec<Moment> {
+    let mut moments = clock.map(times, |local, offset| Moment { local, utc: local - offset, nanosecond: 0 });
+    if clock.is_date && needs_utc {
+        moments.iter_mut().for_each(|moment| moment.utc = clock.zone.start_of_day(moment.day()));
+    }
+    if clock.ticks_per_second > 1 {
+        for (moment, ticks) in moments.iter_mut().zip(ticks_of(times)) {
+            moment.nanosecond =
+                ticks.rem_euclid(clock.ticks_per_second) * (NANOSECONDS_PER_SECOND / clock.ticks_per_second);
+        }
+    }
+    moments
+}
+
+fn measure(call: &Call, between: impl Fn(Step, Moment, Moment) -> i64 + Send + Sync + 'static) -> Result<Kernel> {
     call.expect_some(
         &[DataType::is_string, DataType::is_date_or_time, DataType::is_date_or_time, DataType::is_string],
         1,
     )?;
-    let step = step_of(unit_named(call.text(0)?)?);
+    let step = Step::from(unit_named(call.text(0)?)?);
     let named = (call.arguments.len() == 4).then(|| call.named_zone(3)).transpose()?.flatten();
-    if let Step::Nanoseconds(size @ ..NANOSECONDS_PER_SECOND) = step {
-        let ticks = DataType::DateTime64 { scale: 9 - size.ilog10() as u8, zone: named };
-        let run = |args: &[Datum], _| Ok(i64::array(map_pairs(&args[2], &args[1], i64::wrapping_sub)));
-        return Ok(Kernel::new(DataType::Int64, run).takes([DataType::String, ticks.clone(), ticks]));
-    }
     let clocks = [1, 2].map(|index| Clock::new(call.ty(index), named.or(call.ty(index).zone()).unwrap_or(call.zone)));
-    let units_since_1970 = move |clock: Clock, local: i64, offset: i64| {
-        let day = local.div_euclid(SECONDS_PER_DAY);
-        match step {
-            Step::Months(size) => {
-                (i64::from(date_of(day).year()) * 12 + i64::from(date_of(day).month0())).div_euclid(size)
-            }
-            // Weeks begin on Monday, and 1970 began on a Thursday.
-            Step::Days(size) => (day + 3).div_euclid(size),
-            Step::Nanoseconds(size) => {
-                let utc = if clock.is_date { clock.zone.start_of_day(day) } else { local - offset };
-                // Some zones' hours begin in the middle of UTC's.
-                let seconds = size / NANOSECONDS_PER_SECOND;
-                (utc + (local - utc).rem_euclid(seconds)).div_euclid(seconds)
-            }
-        }
-    };
-    Ok(Kernel::new(DataType::Int64, move |args, _| {
-        let [start, end] = [0, 1].map(|side| {
-            let (clock, times) = (clocks[side], &args[side + 1]);
-            Datum {
-                array: i64::array(clock.map(times, |local, offset| units_since_1970(clock, local, offset))),
-                constant: times.constant,
-            }
-        });
-        Ok(i64::array(map_pairs(&end, &start, i64::wrapping_sub)))
+    Ok(Kernel::new(DataType::Int64, move |args, rows| {
+        let needs_utc = matches!(step, Step::Seconds(_) | Step::Ticks(_));
+        let [starts, ends] = [0, 1].map(|side| moments(clocks[side], &args[side + 1], needs_utc));
+        Ok(i64::array(
+            (0..rows).map(|row| between(step, starts[args[1].position(row)], ends[args[2].position(row)])).collect(),
+        ))
     }))
+}
+
+fn boundaries_between(step: Step, start: Moment, end: Moment) -> i64 {
+    let units_since_1970 = |moment: Moment| match step {
+        Step::Months(size) => month_number(moment.day()).div_euclid(size),
+        Step::Days(1) => moment.day(),
+        Step::Days(_) => start_of_week(moment.day(), true).div_euclid(7),
+        // Some zones' hours begin in the middle of UTC's.
+        Step::Seconds(size) => (moment.utc + (moment.local - moment.utc).rem_euclid(size)).div_euclid(size),
+        Step::Ticks(digits) => moment.nanoseconds(moment.utc).div_euclid(10i128.pow(9 - u32::from(digits))) as i64,
+    };
+    units_since_1970(end).wrapping_sub(units_since_1970(start))
+}
+
+fn whole_units_between(step: Step, start: Moment, end: Moment) -> i64 {
+    let second = i128::from(NANOSECONDS_PER_SECOND);
+    let elapsed = end.nanoseconds(end.utc) - start.nanoseconds(start.utc);
+    let shown = end.nanoseconds(end.local) - start.nanoseconds(start.local);
+    match step {
+        Step::Months(_) if shown < 0 => -whole_units_between(step, end, start),
+        Step::Months(size) => {
+            let within = |moment: Moment| {
+                (date_of(moment.day()).day(), moment.local.rem_euclid(SECONDS_PER_DAY), moment.nanosecond)
+            };
+            (month_number(end.day()) - month_number(start.day()) - i64::from(within(end) < within(start))) / size
+        }
+        Step::Days(size) => (shown / (second * i128::from(size * SECONDS_PER_DAY))) as i64,
+        Step::Seconds(size) => (elapsed / (second * i128::from(size))) as i64,
+        Step::Ticks(digits) => (elapsed / 10i128.pow(9 - u32::from(digits))) as i64,
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::f64::consts;
 
+use num_traits::{AsPrimitive, Float};
 use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result};
 
+use crate::columns::Number;
+use crate::dispatch;
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -43,9 +46,9 @@ pub(super) fn register(all: &mut Registry) {
     all.add("atan2", real_pair(f64::atan2));
     all.add("pi", |call| call.count(0..=0).and_then(|_| Kernel::constant(DataType::Float64, consts::PI)));
     all.add("e", |call| call.count(0..=0).and_then(|_| Kernel::constant(DataType::Float64, consts::E)));
-    all.add("isNaN", class(f64::is_nan));
-    all.add("isFinite", class(f64::is_finite));
-    all.add("isInfinite", class(f64::is_infinite));
+    all.add("isNaN is_nan", class(f64::is_nan));
+    all.add("isFinite is_finite", class(f64::is_finite));
+    all.add("isInfinite is_infinite", class(f64::is_infinite));
 }
 
 fn real(f: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> impl Fn(&Call) -> Result<Kernel> {
@@ -70,23 +73,46 @@ fn class(test: fn(f64) -> bool) -> impl Fn(&Call) -> Result<Kernel> {
 
 fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_number, DataType::is_integer], 1)?;
-    let (ty, digits) = (call.ty(0), if given == 2 { call.integer(1)?.clamp(-300, 300) as i32 } else { 0 });
-    if ty.is_float() {
-        let unit = 10f64.powi(digits.abs());
-        let whole = move |x: f64| match rounding {
-            Rounding::Nearest | Rounding::NearestEven => x.round_ties_even(),
-            Rounding::Down => x.floor(),
-            Rounding::Up => x.ceil(),
-            Rounding::TowardZero => x.trunc(),
-        };
-        let round = move |x: f64| if digits >= 0 { whole(x * unit) / unit } else { whole(x / unit) * unit };
-        return Kernel::unary(DataType::Float64, round).takes([DataType::Float64]).cast_to(ty, call.zone);
-    }
-    let Ok(dropped @ 1..) = u32::try_from(i32::from(ty.scale()) - digits) else {
-        return Ok(Kernel::identity(ty.clone()));
+    let (ty, scale) = (call.ty(0), i32::from(call.ty(0).scale()));
+    let limited = |digits: i64| digits.clamp(-308, 308) as i32;
+    let constant = if given == 2 { call.integer(1).ok().map(limited) } else { Some(0) };
+    let wide = DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: ty.scale() };
+    let (kernel, takes) = match constant {
+        _ if ty.is_float() => (
+            dispatch!(ty.to_arrow(), [Float32 f32, Float64 f64], T => match constant {
+                Some(digits) => Kernel::unary(ty.clone(), round_float::<T>(rounding, digits)),
+                None => Kernel::binary(ty.clone(), move |x: T, digits: i64| round_float(rounding, limited(digits))(x)),
+            }),
+            ty.clone(),
+        ),
+        Some(digits) if digits >= scale => return Ok(Kernel::identity(ty.clone())),
+        Some(digits) => (Kernel::unary(wide.clone(), round_exactly(rounding, scale - digits)), wide),
+        None => {
+            (Kernel::binary(wide.clone(), move |x, digits| round_exactly(rounding, scale - limited(digits))(x)), wide)
+        }
     };
-    let unit = 10i128.pow(dropped.min(MAX_DECIMAL_PRECISION.into()));
-    let round = move |x: i128| {
+    let kernel = kernel.takes([takes, DataType::Int64]);
+    if ty.is_integer() { Ok(kernel.held_as(ty.clone())) } else { kernel.cast_to(ty, call.zone) }
+}
+
+fn round_float<T: Float + Number + Into<f64>>(rounding: Rounding, digits: i32) -> impl Fn(T) -> T
+where
+    f64: AsPrimitive<T>,
+{
+    let unit: T = 10f64.powi(digits.abs().min(19)).as_();
+    let whole = move |x: T| match rounding {
+        Rounding::Nearest | Rounding::NearestEven => Into::<f64>::into(x).round_ties_even().as_(),
+        Rounding::Down => x.floor(),
+        Rounding::Up => x.ceil(),
+        Rounding::TowardZero => x.trunc(),
+    };
+    move |x| if digits >= 0 { whole(x * unit) / unit } else { whole(x / unit) * unit }
+}
+
+/// Rounds an integer, or a decimal's unscaled digits, so that the last `dropped` digits are zeros.
+fn round_exactly(rounding: Rounding, dropped: i32) -> impl Fn(i128) -> i128 {
+    let unit = 10i128.pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32);
+    move |x| {
         let (below, above_by) = (x.div_euclid(unit), x.rem_euclid(unit));
         let up = match rounding {
             _ if above_by == 0 => false,
@@ -98,7 +124,5 @@ fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
             Rounding::TowardZero => x < 0,
         };
         (below + i128::from(up)).saturating_mul(unit)
-    };
-    let wide = DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: ty.scale() };
-    Kernel::unary(wide.clone(), round).takes([wide]).cast_to(ty, call.zone)
+    }
 }

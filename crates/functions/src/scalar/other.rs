@@ -1,34 +1,20 @@
-//! Random numbers, and functions for looking at queries and testing them.
+//! Functions for looking at queries and testing them, and numbers drawn for people.
 
+use std::io::Write;
 use std::time::Duration;
 
-use arrow::array::Array;
-use pando_types::{DataType, Result, Value, default_array, error, fail};
+use pando_types::{DataType, Result, default_array, error, fail};
 
-use super::{hash_rows, mix64};
+use crate::Aggregate;
 use crate::columns::{Datum, Number, build_strings};
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
-use crate::{Aggregate, Groups};
 
 /// ClickHouse's limit on one call of `sleep`.
 const MAX_SLEEP: Duration = Duration::from_secs(3);
 
 pub(super) fn register(all: &mut Registry) {
-    random(all, "rand", " rand32", DataType::UInt32, |bits| {
-        Ok(u32::array(bits.iter().map(|&bits| bits as u32).collect()))
-    });
-    random(all, "rand64", "", DataType::UInt64, |bits| Ok(u64::array(bits)));
-    random(all, "randCanonical", "", DataType::Float64, |bits| {
-        Ok(f64::array(bits.iter().map(|&bits| (bits >> 11) as f64 / (1u64 << 53) as f64).collect()))
-    });
-    random(all, "generateUUIDv4", "", DataType::Uuid, |bits| {
-        build_strings(bits.len(), |row, out| {
-            let (version, variant) = (bits[row] & !0xF000 | 0x4000, mix64(!bits[row]) >> 2 | 1 << 63);
-            out.extend([variant, version].map(u64::to_be_bytes).as_flattened());
-            Ok(())
-        })
-    });
+    all.add_bound("one argument", &["toTypeName"]);
     all.add_seeing_nulls("materialize", |call| {
         call.expect(&[any]).map(|()| Kernel::identity(call.ty(0).clone()).volatile())
     });
@@ -52,64 +38,13 @@ pub(super) fn register(all: &mut Registry) {
     all.add("finalizeAggregation", |call| {
         call.count(1..=1)?;
         let aggregate = Aggregate::of_state_type(call.ty(0))?;
-        let kernel = Kernel::new(aggregate.result_type().clone(), move |args, _| {
-            let (states, mut accumulator) = (&args[0].array, aggregate.accumulator());
-            accumulator.update(
-                std::slice::from_ref(states),
-                Groups::Each(&(0..states.len() as u32).collect::<Vec<_>>(), states.len()),
-            )?;
-            accumulator.results(states.len())
-        });
-        Ok(kernel.can_fail())
+        let result = aggregate.result_type().clone();
+        Ok(Kernel::new(result, move |args, rows| aggregate.of_each_row(std::slice::from_ref(&args[0].array), rows))
+            .can_fail())
     });
-    all.add("formatReadableSize", readable(1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"]));
-    all.add(
-        "formatReadableQuantity",
-        readable(1000.0, &["", " thousand", " million", " billion", " trillion", " quadrillion"]),
-    );
-    all.add("IPv4NumToString inet_ntoa", |call| {
-        call.expect(&[|ty| ty.is_unsigned() || *ty == DataType::IPv4])?;
-        Kernel::identity(DataType::IPv4).takes([DataType::IPv4]).cast_to(&DataType::String, call.zone)
-    });
-    all.add("IPv4StringToNum inet_aton", |call| {
-        call.expect(&[DataType::is_string]).map(|()| Kernel::identity(DataType::UInt32).takes([DataType::IPv4]))
-    });
-}
-
-/// A random function, and its twin `<name>Seeded`, which hashes its arguments and the row's position instead, so that
-/// every replica gets the same values.
-fn random(
-    all: &mut Registry,
-    name: &str,
-    aliases: &str,
-    result: DataType,
-    shape: fn(Vec<u64>) -> Result<arrow::array::ArrayRef>,
-) {
-    let fresh = result.clone();
-    all.add_seeing_nulls(&format!("{name}{aliases}"), move |call| {
-        call.count(0..=1)?;
-        let run = move |_: &[Datum], rows| {
-            let mut bits = vec![0u64; rows];
-            rand::fill(bits.as_mut_slice());
-            shape(bits)
-        };
-        Ok(Kernel::new(fresh.clone(), run).volatile())
-    });
-    all.add_seeing_nulls(&format!("{name}Seeded"), move |_| {
-        let run = move |args: &[Datum], rows| {
-            let positions = Ok(u64::array((0..rows as u64).collect()));
-            let visible = |array: arrow::array::ArrayRef| match array.null_count() {
-                0 => Ok(array),
-                _ => crate::columns::fill_nulls(
-                    &array,
-                    &pando_types::with_nulls(&arrow::array::new_null_array(array.data_type(), 1), None),
-                ),
-            };
-            let columns = args.iter().map(|argument| visible(argument.clone().into_array(rows)?)).chain([positions]);
-            shape(hash_rows(&columns.collect::<Result<Vec<_>>>()?))
-        };
-        Ok(Kernel::new(result.clone(), run).volatile())
-    });
+    all.add("formatReadableSize format_bytes", readable(1024.0, " B, KiB, MiB, GiB, TiB, PiB, EiB, ZiB, YiB"));
+    all.add("formatReadableQuantity", readable(1000.0, ", thousand, million, billion, trillion, quadrillion, quintillion, sextillion, septillion, octillion, nonillion"));
+    all.add("bar", bar);
 }
 
 fn sleep(call: &Call, each_row: bool) -> Result<Kernel> {
@@ -126,14 +61,49 @@ fn sleep(call: &Call, each_row: bool) -> Result<Kernel> {
     Ok(Kernel::new(DataType::UInt8, run).volatile().can_fail())
 }
 
-fn readable(base: f64, units: &'static [&str]) -> impl Fn(&Call) -> Result<Kernel> {
+fn readable(base: f64, units: &'static str) -> impl Fn(&Call) -> Result<Kernel> {
     move |call| {
         call.expect(&[DataType::is_number])?;
-        let format = move |row: Vec<Value>| {
-            let number = row[0].as_f64().unwrap_or_default();
-            let power = (1..units.len()).take_while(|&power| number.abs() >= base.powi(power as i32)).count();
-            Ok(format!("{:.2}{}", number / base.powi(power as i32), units[power]).into())
+        let units: Vec<_> = units.split(',').collect();
+        let run = move |args: &[Datum], rows| {
+            let numbers = f64::slice(&args[0].array);
+            build_strings(rows, |row, out| {
+                let (mut number, mut power) = (numbers[row], 0);
+                while number.abs() >= base && power + 1 < units.len() {
+                    (number, power) = (number / base, power + 1);
+                }
+                Ok(if number.is_nan() {
+                    write!(out, "nan{}", units[0])
+                } else {
+                    write!(out, "{number:.2}{}", units[power])
+                }?)
+            })
         };
-        Ok(Kernel::by_row(DataType::String, format).takes([DataType::Float64]))
+        Ok(Kernel::new(DataType::String, run).takes([DataType::Float64]))
     }
+}
+
+fn bar(call: &Call) -> Result<Kernel> {
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    call.expect_some(&[DataType::is_number as fn(&DataType) -> bool; 4], 1)?;
+    let run = |args: &[Datum], rows| {
+        let numbers: Vec<_> = args.iter().map(Datum::numbers::<f64>).collect();
+        build_strings(rows, |row, out| {
+            let [x, low, high, width] = [0, 1, 2, 3].map(|index| numbers.get(index).map_or(80.0, |number| number(row)));
+            if !(1.0..=1000.0).contains(&width) {
+                fail!(ARGUMENT_OUT_OF_BOUND, "The width of a bar must be from 1 to 1000");
+            }
+            let filled = if x <= low {
+                0.0
+            } else if x >= high {
+                width
+            } else {
+                (x - low) / (high - low) * width
+            };
+            (0..filled as usize).for_each(|_| out.extend_from_slice("█".as_bytes()));
+            out.extend_from_slice(EIGHTHS[(filled.fract() * 8.0) as usize].as_bytes());
+            Ok(())
+        })
+    };
+    Ok(Kernel::new(DataType::String, run).takes(vec![DataType::Float64; 4]).can_fail())
 }

@@ -1,11 +1,10 @@
 //! Measuring, cutting and building strings. They are bytes, except in the functions named `…UTF8`.
 
 use arrow::array::AsArray;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use pando_types::{DataType, Result, error, fail};
 
 use super::arrays;
+use super::lists::{is_array, is_map};
 use crate::columns::{self, Datum, Number, bits_array, build_strings, cut_strings};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
@@ -17,32 +16,20 @@ pub(super) fn register(all: &mut Registry) {
     all.add("length octet_length", |call| {
         by_length(call, DataType::UInt64, |lengths| u64::array(columns::map(lengths, u64::from)))
     });
-    all.add("empty", |call| by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n == 0))));
-    all.add("notEmpty", |call| {
-        by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n != 0)))
-    });
+    all.add("empty", |call| emptiness(call, true));
+    all.add("notEmpty", |call| emptiness(call, false));
     all.add(
         "lengthUTF8 char_length character_length",
         of_one(|| Kernel::of_string(DataType::UInt64, |text| starts(text).count() as u64)),
     );
     all.add("isValidUTF8", of_one(|| Kernel::string_test(|text| str::from_utf8(text).is_ok())));
-    all.add("lower lcase", rewriting(|text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))));
-    all.add("upper ucase", rewriting(|text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))));
+    all.add("lower lcase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))));
+    all.add("upper ucase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))));
     all.add("lowerUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_lowercase().bytes())));
     all.add("upperUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_uppercase().bytes())));
-    all.add("base64Encode to_base64", rewriting(|text, out| out.extend(BASE64.encode(text).bytes())));
-    all.add(
-        "base64Decode from_base64",
-        of_one(|| {
-            Kernel::rewrite(|text, out| {
-                BASE64.decode_vec(text, out).map_err(|cause| error!(INCORRECT_DATA, "Bad base64: {cause}"))
-            })
-            .can_fail()
-        }),
-    );
     all.add("reverse", |call| match call.types().next() {
         Some(DataType::Array(_)) => arrays::reverse(call),
-        _ => rewriting(|text, out| out.extend(text.iter().rev()))(call),
+        _ => same_length(|text, out| out.extend(text.iter().rev()))(call),
     });
     all.add("trimLeft ltrim", |call| trim(call, true, false));
     all.add("trimRight rtrim", |call| trim(call, false, true));
@@ -55,8 +42,11 @@ pub(super) fn register(all: &mut Registry) {
     all.add("rightUTF8", |call| piece(call, 0, true, right));
     all.add("leftPad lpad", |call| pad(call, true));
     all.add("rightPad rpad", |call| pad(call, false));
-    all.add("concat", |call| match call.types().next() {
-        Some(DataType::Array(_)) => arrays::concat(call),
+    all.add("concat", |call| match call.arguments.len() {
+        0 => Kernel::constant(DataType::String, ""),
+        _ if call.types().all(is_array) => arrays::concat(call, is_array),
+        _ if call.types().all(is_map) => arrays::concat(call, is_map),
+        _ if call.types().all(|ty| matches!(ty, DataType::Tuple(_))) => Err(call.illegal()),
         _ => join(call, false),
     });
     all.add("concatWithSeparator concat_ws", |call| join(call, true));
@@ -70,27 +60,7 @@ pub(super) fn register(all: &mut Registry) {
         };
         Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64]).can_fail())
     });
-    all.add("char", |call| {
-        let count = call.count(1..=MANY)?;
-        let run = |args: &[Datum], rows| {
-            let bytes: Vec<_> = args.iter().map(Datum::numbers::<u8>).collect();
-            build_strings(rows, |row, out| {
-                out.extend(bytes.iter().map(|byte| byte(row)));
-                Ok(())
-            })
-        };
-        Ok(Kernel::new(DataType::String, run).takes(vec![DataType::UInt8; count]))
-    });
-    all.add("hex", hex);
-    all.add(
-        "unhex",
-        rewriting(|digits, out| {
-            let nibble = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0xf) as u8;
-            out.extend(
-                digits.rchunks(2).rev().map(|pair| pair.iter().fold(0, |byte, digit| byte << 4 | nibble(digit))),
-            );
-        }),
-    );
+    all.add("format", format);
 }
 
 pub(super) fn of_one(kernel: impl Fn() -> Kernel) -> impl Fn(&Call) -> Result<Kernel> {
@@ -104,6 +74,26 @@ pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Res
             Ok(())
         })
     })
+}
+
+/// [`rewriting`], under which a `FixedString` keeps its type.
+fn same_length(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| Ok(rewriting(write)(call)?.giving(call.ty(0).clone()))
+}
+
+/// A value of a fixed size is empty if it is all zeros.
+fn emptiness(call: &Call, wanted: bool) -> Result<Kernel> {
+    call.count(1..=1)?;
+    match (call.ty(0), wanted) {
+        (DataType::FixedString(_) | DataType::Uuid | DataType::IPv6, _) => {
+            Ok(Kernel::string_test(move |bytes| bytes.iter().all(|&byte| byte == 0) == wanted))
+        }
+        (DataType::IPv4, _) => {
+            Ok(Kernel::unary(DataType::UInt8, move |address: u32| u8::from((address == 0) == wanted)))
+        }
+        (_, true) => by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n == 0))),
+        (_, false) => by_length(call, DataType::UInt8, |lengths| bits_array(columns::test(lengths, |n| n != 0))),
+    }
 }
 
 fn by_length(call: &Call, result: DataType, finish: fn(&[u32]) -> arrow::array::ArrayRef) -> Result<Kernel> {
@@ -155,7 +145,8 @@ fn piece(
     utf8: bool,
     range: fn(usize, i64, i64) -> std::ops::Range<usize>,
 ) -> Result<Kernel> {
-    let tests: [fn(&DataType) -> bool; 3] = [DataType::is_string, DataType::is_integer, DataType::is_integer];
+    let tests: [fn(&DataType) -> bool; 3] =
+        [|ty| ty.is_string() || ty.enum_values().is_some(), DataType::is_integer, DataType::is_integer];
     call.expect_some(&tests[..2 + optional], optional)?;
     let run = move |args: &[Datum], rows| {
         let (first, second) = (args[1].numbers::<i64>(), args.get(2).map(Datum::numbers::<i64>));
@@ -168,7 +159,7 @@ fn piece(
             &text[byte(characters.start)..byte(characters.end)]
         }))
     };
-    Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64, DataType::Int64]))
+    Ok(Kernel::new(DataType::String, run).takes([as_text(call.ty(0)), DataType::Int64, DataType::Int64]))
 }
 
 fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
@@ -181,7 +172,7 @@ fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
 
 fn pad(call: &Call, left: bool) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_string, DataType::is_integer, DataType::is_string], 1)?;
-    let filler = if given == 3 { call.text(2)? } else { " " }.as_bytes().to_vec();
+    let filler = if given == 3 && !call.bytes(2)?.is_empty() { call.bytes(2)? } else { b" " }.to_vec();
     let run = move |args: &[Datum], rows| {
         let (text, length) = (args[0].strings(), args[1].numbers::<i64>());
         build_strings(rows, |row, out| {
@@ -210,18 +201,45 @@ fn join(call: &Call, separated: bool) -> Result<Kernel> {
             Ok(())
         })
     };
-    Ok(Kernel::new(DataType::String, run)
-        .takes(call.types().map(|ty| if ty.is_string() { ty.clone() } else { DataType::String })))
+    Ok(Kernel::new(DataType::String, run).takes(call.types().map(as_text)))
 }
 
-fn hex(call: &Call) -> Result<Kernel> {
-    call.expect(&[|ty| ty.is_string() || ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_))])?;
-    let Some(width) = call.ty(0).width() else {
-        return rewriting(|bytes, out| out.extend(hex::encode_upper(bytes).bytes()))(call);
+/// Puts arguments in place of `{}`, or of `{0}`, `{1}` and so on. A doubled brace stands for itself.
+fn format(call: &Call) -> Result<Kernel> {
+    let (count, mut rest) = (call.count(2..=MANY)?, call.text(0)?);
+    let malformed = || error!(BAD_ARGUMENTS, "The braces in the pattern of format do not match its arguments");
+    // Each piece is literal text, and then the argument that follows it.
+    let (mut pieces, mut unnumbered, mut numbered) = (Vec::new(), 0, false);
+    while let Some(at) = rest.find(['{', '}']) {
+        let (text, brace, after) = (&rest[..at], &rest[at..=at], &rest[at + 1..]);
+        if let Some(after) = after.strip_prefix(brace) {
+            pieces.push(([text, brace].concat(), None));
+            rest = after;
+            continue;
+        }
+        let number;
+        (number, rest) = after.split_once('}').filter(|_| brace == "{").ok_or_else(malformed)?;
+        (unnumbered, numbered) = (unnumbered + usize::from(number.is_empty()), numbered || !number.is_empty());
+        let index =
+            if number.is_empty() { Some(unnumbered) } else { number.parse::<u32>().ok().map(|n| n as usize + 1) };
+        let index = index.filter(|&index| index < count && !(numbered && unnumbered > 0)).ok_or_else(malformed)?;
+        pieces.push((text.to_owned(), Some(index)));
+    }
+    pieces.push((rest.to_owned(), None));
+    let run = move |args: &[Datum], rows| {
+        let arguments: Vec<_> = args.iter().map(Datum::strings).collect();
+        build_strings(rows, |row, out| {
+            for (text, argument) in &pieces {
+                out.extend_from_slice(text.as_bytes());
+                out.extend_from_slice(argument.map_or(&[], |index| arguments[index](row)));
+            }
+            Ok(())
+        })
     };
-    let digits = |row: Vec<pando_types::Value>| {
-        let number = row[0].as_u64().unwrap_or_default();
-        Ok(hex::encode_upper(&number.to_be_bytes()[(number.leading_zeros() as usize / 8).min(7)..]).into())
-    };
-    Ok(Kernel::by_row(DataType::String, digits).takes([DataType::integer(false, width)]))
+    Ok(Kernel::new(DataType::String, run).takes(call.types().map(as_text)))
+}
+
+/// A `FixedString` keeps its padding.
+fn as_text(ty: &DataType) -> DataType {
+    if ty.is_string() { ty.clone() } else { DataType::String }
 }

@@ -1,13 +1,14 @@
-//! Tuples and maps.
+//! Tuples and maps. A map is held as an array of pairs, so most of its functions are those of arrays.
 
-use arrow::array::{ArrayRef, AsArray};
-use pando_types::{DataType, Result, Value, error, fail, list_array, tuple_array};
+use arrow::array::AsArray;
+use pando_types::{DataType, Result, error, fail, list_array, tuple_array};
 
-use super::arrays;
-use crate::columns::{Datum, list_parts};
+use super::lists::is_map;
+use super::{array_search, array_summaries, arrays};
+use crate::columns::{Datum, list_parts, whole_arrays};
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
-use crate::supertype;
+use crate::supertype::supertype_of;
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("tuple", |call| {
@@ -16,61 +17,74 @@ pub(super) fn register(all: &mut Registry) {
         }))
     });
     all.add_seeing_nulls("tupleElement", |call| {
-        call.count(2..=2)?;
+        call.count(2..=3)?;
         element(call, call.ty(0).plain())
     });
+    all.add_bound("one tuple, and a place in a list of expressions", &["untuple"]);
     all.add_seeing_nulls("map", |call| {
         if call.arguments.len() % 2 == 1 {
             fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "Function map takes an even number of arguments");
         }
-        let (key, value) = (supertype(call.types().step_by(2))?, supertype(call.types().skip(1).step_by(2))?);
-        let (pair, takes) = (DataType::tuple([key.clone(), value.clone()]), [key.clone(), value.clone()]);
+        let side = |first| supertype_of(call.arguments.iter().skip(first).step_by(2));
+        let takes = [side(0)?, side(1)?];
+        let (pair, result) = (DataType::tuple(takes.clone()), map_of(takes[0].clone(), takes[1].clone())?);
         let run = move |args: &[Datum], rows| {
-            let pairs = args.chunks(2).map(|pair| tuple_array(whole_arrays(pair, rows)?, rows));
+            let pairs = args.chunks(2).map(|pair| Ok(tuple_array(whole_arrays(pair, rows)?, rows)?.into()));
             arrays::of_columns(&pair, &pairs.collect::<Result<Vec<_>>>()?, rows)
         };
-        Ok(Kernel::new(DataType::Map(Box::new(key), Box::new(value)), run)
-            .takes(takes.into_iter().cycle().take(call.arguments.len())))
+        Ok(Kernel::new(result, run).takes(takes.into_iter().cycle().take(call.arguments.len())))
     });
-    all.add("mapKeys", |call| map_side(call, 0));
-    all.add("mapValues", |call| map_side(call, 1));
+    all.add("mapFromArrays map_from_arrays", |call| {
+        call.count(2..=2)?;
+        let (key, value) = call.ty(0).element().zip(call.ty(1).element()).ok_or_else(|| call.illegal())?;
+        let kernel = arrays::zip(map_of(key.base().clone(), value)?);
+        Ok(kernel.takes(key.is_nullable().then(|| DataType::array(key.base().clone()))))
+    });
+    all.add("mapKeys map_keys", |call| map_side(call, 0));
+    all.add("mapValues map_values", |call| map_side(call, 1));
     all.add_seeing_nulls("mapContainsKey mapContains", |call| {
-        call.expect(&[is_map, any])?;
-        let DataType::Map(key, _) = call.ty(0).plain() else { return Err(call.illegal()) };
-        let contains = |row: Vec<Value>| Ok(lookup(&row[0], &row[1]).is_some().into());
-        Ok(Kernel::by_row(DataType::UInt8, contains).takes([call.ty(0).clone(), supertype([&**key, call.ty(1)])?]))
+        call.expect(&[is_map, any]).and_then(|()| array_search::has(call))
     });
+    all.add("mapConcat", |call| arrays::concat(call, is_map));
+    all.add("mapFilter", arrays::filter);
+    all.add("mapExists", array_summaries::exists);
+    all.add("mapSort", |call| arrays::sort(call, false));
 }
 
-pub(super) fn whole_arrays(args: &[Datum], rows: usize) -> Result<Vec<ArrayRef>> {
-    args.iter().map(|argument| argument.clone().into_array(rows)).collect()
-}
-
-fn is_map(ty: &DataType) -> bool {
-    matches!(ty.plain(), DataType::Map(..))
-}
-
-pub(super) fn lookup<'a>(map: &'a Value, key: &Value) -> Option<&'a Value> {
-    map.as_slice()?.iter().filter_map(Value::as_slice).find(|pair| pair[0] == *key).map(|pair| &pair[1])
+fn map_of(key: DataType, value: DataType) -> Result<DataType> {
+    if key.is_nullable() {
+        fail!(BAD_ARGUMENTS, "A Map cannot have a key of type {key}");
+    }
+    Ok(DataType::Map(Box::new(key), Box::new(value)))
 }
 
 /// An element of a tuple, or of each tuple in an array.
 fn element(call: &Call, ty: &DataType) -> Result<Kernel> {
     match ty {
         DataType::Tuple(elements) => {
-            let index = call.constant(1, "name or number", |selector| match selector.as_str() {
-                Some(name) => Some(elements.iter().position(|element| element.name == name)),
-                None => Some(usize::try_from(selector.as_i64()? - 1).ok().filter(|&index| index < elements.len())),
+            let index = call.constant(1, "name or number", |selector| {
+                Some(match (selector.as_str(), selector.as_i64()) {
+                    (Some(name), _) => {
+                        (0..elements.len()).find(|&at| elements[at].name == name || (at + 1).to_string() == name)
+                    }
+                    (_, Some(place @ 1..)) => (0..elements.len()).nth(place as usize - 1),
+                    (_, place) => (0..elements.len()).nth_back(!place? as usize),
+                })
             })?;
-            let index = index.ok_or_else(|| error!(ARGUMENT_OUT_OF_BOUND, "{ty} has no such element"))?;
-            Ok(Kernel::new(elements[index].ty.clone(), move |args, _| {
-                Ok(args[0].array.as_struct().column(index).clone())
-            }))
+            match index {
+                Some(index) => Ok(Kernel::new(elements[index].ty.clone(), move |args, rows| {
+                    Datum { array: args[0].array.as_struct().column(index).clone(), ..args[0] }.into_array(rows)
+                })),
+                None if call.arguments.len() == 3 && ty == call.ty(0) => {
+                    Ok(Kernel::new(call.ty(2).clone(), |args, rows| args[2].clone().into_array(rows)))
+                }
+                None => Err(error!(ARGUMENT_OUT_OF_BOUND, "{ty} has no such element")),
+            }
         }
         DataType::Array(member) => {
             let Kernel { result, run, .. } = element(call, member.plain())?;
-            Ok(Kernel::new(DataType::array(result), move |args, _| {
-                let (offsets, members) = list_parts(&args[0].array);
+            Ok(Kernel::new(DataType::array(result), move |args, rows| {
+                let (offsets, members) = list_parts(&args[0].clone().into_array(rows)?);
                 list_array(offsets, run(&[members.clone().into()], members.len())?)
             }))
         }

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use pando_functions::{Aggregate, is_aggregate};
+use pando_functions::{Aggregate, canonical_name, is_aggregate};
 use pando_sql::{self as ast, ExprKind};
 use pando_types::{DataType, Result, Value, error, fail};
 
@@ -27,7 +27,7 @@ pub(super) const SERVER_FUNCTIONS: [&str; 11] = [
 
 impl Binder {
     pub(super) fn function(&mut self, function: &ast::Function, scope: &mut Scope) -> Result<Expr> {
-        let (name, arguments) = (function.name.as_str(), function.arguments.as_slice());
+        let (name, arguments) = (canonical_name(&function.name), function.arguments.as_slice());
         if let Some(window) = &function.over {
             return self.window_call(function, window, scope);
         }
@@ -112,11 +112,6 @@ impl Binder {
                 let position = self.call("indexOf", vec![from.clone(), value.clone()])?;
                 let found = self.call("arrayElement", vec![to.clone(), position.clone()])?;
                 self.call("if", vec![position, found, otherwise.first().unwrap_or(value).clone()])
-            }
-            ("date", [_]) => self.call("toDate", arguments),
-            ("fromunixtimestamp" | "from_unixtime", [seconds, format @ ..]) => {
-                let time = self.call("toDateTime", vec![seconds.clone()])?;
-                if format.is_empty() { Ok(time) } else { self.call("formatDateTime", [&[time], format].concat()) }
             }
             ("timezone", []) => Ok(Expr::string(self.zone.name())),
             ("now" | "now64" | "today" | "yesterday" | "current_timestamp" | "current_date", _) => {

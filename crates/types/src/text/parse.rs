@@ -6,9 +6,6 @@ use super::quoting::unquote;
 use super::scalars::*;
 use crate::{DataType, ErrorCode, Result, TimeZone, Value, fail};
 
-/// The day numbers of 1900-01-01 and 2299-12-31.
-const DATE32_DAYS: std::ops::RangeInclusive<i64> = -25_567..=120_529;
-
 /// Reads the whole of `text` as `CAST` does: a string is bare, and no spelling means NULL.
 /// A value that the type cannot hold is an error, never a wrapped or clamped one.
 pub fn parse_value(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<Value> {
@@ -43,9 +40,11 @@ pub fn parse_value(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<Value> 
             Value::Bytes(text.iter().copied().chain(std::iter::repeat(0)).take(*length).collect())
         }
         T::Date => u16::try_from(parse_date(text)?).map_err(|_| out_of_range(()))?.into(),
-        T::Date32 => {
-            Some(parse_date(text)?).filter(|day| DATE32_DAYS.contains(day)).ok_or(()).map_err(out_of_range)?.into()
-        }
+        T::Date32 => Some(parse_date(text)?)
+            .filter(|day| crate::time::CALENDAR_DAYS.contains(day))
+            .ok_or(())
+            .map_err(out_of_range)?
+            .into(),
         T::DateTime(_) => u32::try_from(time()?).map_err(|_| out_of_range(()))?.into(),
         T::DateTime64 { .. } => time()?.into(),
         T::Uuid => {

@@ -82,7 +82,7 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
     }
 }
 
-fn write_list<T>(
+pub(super) fn write_list<T>(
     brackets: &[u8; 2],
     items: impl IntoIterator<Item = T>,
     out: &mut Vec<u8>,

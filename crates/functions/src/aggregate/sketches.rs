@@ -1,0 +1,246 @@
+//! Approximate summaries whose states have a bounded size: frequent values, histograms and t-digests.
+
+use std::collections::BTreeMap;
+
+use arrow::array::ArrayRef;
+use pando_types::{DataType, Result, Value};
+use serde::{Deserialize, Serialize};
+
+use super::fold::{Fold, folding, value_bytes};
+use super::statistics::levels;
+use super::{Aggregate, AggregateCall, Declaration, Groups};
+use crate::Cast;
+use crate::columns::Number;
+use crate::kernel::{MANY, any};
+
+pub(super) const FUNCTIONS: &[Declaration] = &[
+    ("topK", 2, |call| call.expect(&[any]).and_then(|()| frequent(call))),
+    ("topKWeighted", 2, |call| call.expect(&[any, DataType::is_integer]).and_then(|()| frequent(call))),
+    ("histogram", 1, |call| {
+        call.expect(&[|ty| ty.is_integer() || ty.is_float()])?;
+        let bin = DataType::tuple([const { DataType::Float64 }; 3]);
+        clustering(call, DataType::array(bin), Summary::Histogram { bins: call.size(0, None, 250)? })
+    }),
+    ("quantileTDigest medianTDigest", 1, |call| digest(call, false)),
+    ("quantilesTDigest", MANY, |call| digest(call, true)),
+];
+
+/// The fewest values that `topK` counts exactly.
+const MIN_COUNTERS: usize = 1024;
+
+fn frequent(call: &AggregateCall) -> Result<Aggregate> {
+    let wanted = call.size(0, Some(10), 0xFF_FFFF)?;
+    let counters = (wanted * call.size(1, Some(3), 0xFF_FFFF)?).max(MIN_COUNTERS);
+    Ok(folding(DataType::array(call.ty(0).clone()), Frequent { wanted, counters }).never_null())
+}
+
+/// Misra and Gries's summary: when there are too many counts, all are lowered until enough of them reach zero.
+struct Frequent {
+    wanted: usize,
+    counters: usize,
+}
+
+impl Frequent {
+    fn add(&self, counts: &mut BTreeMap<Value, u64>, value: Value, weight: u64) {
+        let count = counts.entry(value).or_default();
+        *count = count.saturating_add(weight);
+        if counts.len() > 2 * self.counters {
+            let mut all: Vec<u64> = counts.values().copied().collect();
+            let (above, &mut floor, _) = all.select_nth_unstable_by(self.counters, |a, b| b.cmp(a));
+            // Some that tie with the floor stay, so that there is an answer even if no value repeats.
+            let mut spare = above.iter().filter(|&&count| count == floor).count();
+            counts.retain(|_, count| {
+                let stays = *count > floor || *count == floor && spare > 0;
+                spare -= usize::from(stays && *count == floor);
+                *count = count.saturating_sub(floor);
+                stays
+            });
+        }
+    }
+}
+
+impl Fold for Frequent {
+    type State = BTreeMap<Value, u64>;
+
+    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        groups.for_each(|row, group| {
+            let weight = arguments.get(1).map_or(1, |weights| Value::from_array(weights, row).as_u64().unwrap_or(0));
+            self.add(&mut states[group], Value::from_array(&arguments[0], row), weight);
+        });
+        Ok(())
+    }
+
+    fn merge(&self, into: &mut Self::State, other: Self::State) {
+        other.into_iter().for_each(|(value, count)| self.add(into, value, count));
+    }
+
+    fn result(&self, state: &Self::State) -> Result<Value> {
+        let mut ranked: Vec<_> = state.iter().collect();
+        ranked.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        Ok(Value::Array(ranked.into_iter().take(self.wanted).map(|(value, _)| value.clone()).collect()))
+    }
+
+    fn heap_bytes(state: &Self::State) -> usize {
+        2 * state.len() * state.keys().next().map_or(0, value_bytes)
+    }
+}
+
+/// Neighbouring numbers that have been joined into one.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Centroid {
+    mean: f64,
+    weight: f64,
+}
+
+impl Centroid {
+    fn join(&mut self, other: Self) {
+        self.weight += other.weight;
+        if self.mean != other.mean {
+            self.mean += other.weight * (other.mean - self.mean) / self.weight;
+        }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Clusters {
+    centroids: Vec<Centroid>,
+    /// How many there were after they were last thinned.
+    settled: usize,
+    range: Option<(f64, f64)>,
+}
+
+enum Summary {
+    Histogram { bins: usize },
+    Quantiles { levels: Vec<f64>, as_array: bool, whole: bool },
+}
+
+struct Clustering {
+    to_float: Cast,
+    summary: Summary,
+}
+
+/// How many numbers a t-digest takes between two thinnings.
+const DIGEST_BUFFER: usize = 2048;
+/// A t-digest's centroid in the middle of the distribution holds up to this share of the numbers.
+const DIGEST_ERROR: f64 = 0.01;
+
+fn clustering(call: &AggregateCall, result: DataType, summary: Summary) -> Result<Aggregate> {
+    Ok(folding(result, Clustering { to_float: crate::cast::wrapping(call.ty(0), &DataType::Float64), summary }))
+}
+
+fn digest(call: &AggregateCall, as_array: bool) -> Result<Aggregate> {
+    call.expect(&[|ty| ty.is_integer() || ty.is_float() || matches!(ty, DataType::Date | DataType::DateTime(_))])?;
+    let whole = !call.ty(0).is_number();
+    let one = if whole { call.ty(0).clone() } else { DataType::Float32 };
+    let summary = Summary::Quantiles { levels: levels(call, as_array)?, as_array, whole };
+    clustering(call, if as_array { DataType::array(one) } else { one }, summary)
+}
+
+impl Clustering {
+    fn add(&self, state: &mut Clusters, centroid: Centroid) {
+        state.centroids.push(centroid);
+        let most =
+            if let Summary::Histogram { bins } = self.summary { 2 * bins - 1 } else { state.settled + DIGEST_BUFFER };
+        if state.centroids.len() > most {
+            self.thin(&mut state.centroids);
+            state.settled = state.centroids.len();
+        }
+    }
+
+    fn thin(&self, centroids: &mut Vec<Centroid>) {
+        centroids.sort_by(|a, b| a.mean.total_cmp(&b.mean));
+        if let Summary::Histogram { bins } = self.summary {
+            centroids.dedup_by(|next, kept| next.mean == kept.mean && (kept.join(*next), true).1);
+            while centroids.len() > bins {
+                let cost = |at: usize| {
+                    (centroids[at].weight + centroids[at + 1].weight) * (centroids[at + 1].mean - centroids[at].mean)
+                };
+                let cheapest = (0..centroids.len() - 1).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0);
+                let next = centroids.remove(cheapest + 1);
+                centroids[cheapest].join(next);
+            }
+            return;
+        }
+        let (total, mut before) = (centroids.iter().map(|centroid| centroid.weight).sum::<f64>(), 0.0);
+        centroids.dedup_by(|next, kept| {
+            let room = |rank: f64| 4.0 * DIGEST_ERROR * rank * (1.0 - rank / total);
+            let room = room(before + kept.weight / 2.0).min(room(before + kept.weight + next.weight / 2.0));
+            let joins =
+                kept.weight + next.weight <= room && (kept.mean == next.mean || (kept.mean - next.mean).is_finite());
+            if joins {
+                kept.join(*next)
+            } else {
+                before += kept.weight
+            }
+            joins
+        });
+    }
+}
+
+/// Interpolates between the middles of centroids, except that a single number is taken to fill its whole rank.
+fn quantile(centroids: &[Centroid], level: f64) -> f64 {
+    let rank = level * centroids.iter().map(|centroid| centroid.weight).sum::<f64>();
+    let single = |centroid: &Centroid| if centroid.weight == 1.0 { 0.5 } else { 0.0 };
+    let Some(mut previous) = centroids.first() else { return f64::NAN };
+    let (mut before, mut previous_middle) = (0.0, 0.0);
+    for centroid in centroids {
+        let middle = before + centroid.weight / 2.0;
+        let (left, right) = (previous_middle + single(previous), middle - single(centroid));
+        match rank {
+            _ if rank > middle => (before, previous, previous_middle) = (before + centroid.weight, centroid, middle),
+            _ if rank <= left => break,
+            _ if rank >= right => return centroid.mean,
+            _ => return previous.mean + (centroid.mean - previous.mean) * (rank - left) / (right - left),
+        }
+    }
+    previous.mean
+}
+
+impl Fold for Clustering {
+    type State = Clusters;
+
+    fn update(&self, states: &mut [Clusters], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let floats = self.to_float.apply(&arguments[0])?;
+        let (numbers, is_histogram) = (f64::slice(&floats), matches!(self.summary, Summary::Histogram { .. }));
+        groups.for_each(|row, group| {
+            let (mean, state) = (numbers[row], &mut states[group]);
+            if mean.is_finite() || !is_histogram && !mean.is_nan() {
+                state.range = Some(state.range.map_or((mean, mean), |(low, high)| (low.min(mean), high.max(mean))));
+                self.add(state, Centroid { mean, weight: 1.0 });
+            }
+        });
+        Ok(())
+    }
+
+    fn merge(&self, into: &mut Clusters, other: Clusters) {
+        into.range = into.range.into_iter().chain(other.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        other.centroids.into_iter().for_each(|centroid| self.add(into, centroid));
+    }
+
+    fn result(&self, state: &Clusters) -> Result<Value> {
+        let mut centroids = state.centroids.clone();
+        self.thin(&mut centroids);
+        let Summary::Quantiles { levels, as_array, whole } = &self.summary else {
+            let (low, high) = state.range.unwrap_or_default();
+            let bin = |(at, own): (usize, &Centroid)| {
+                let sides = [(at.checked_sub(1).map(|at| &centroids[at]), low), (centroids.get(at + 1), high)];
+                let [start, end] =
+                    sides.map(|(neighbour, edge)| neighbour.map_or(edge, |other| (other.mean + own.mean) / 2.0));
+                let height = sides.map(|(neighbour, _)| (neighbour.unwrap_or(own).weight + 3.0 * own.weight) / 8.0);
+                Value::Tuple([start, end, height[0] + height[1]].map(Value::Float).into())
+            };
+            return Ok(Value::Array(centroids.iter().enumerate().map(bin).collect()));
+        };
+        let mut results = levels.iter().map(|&level| quantile(&centroids, level));
+        let value = |number: f64| if *whole { Value::UInt(number as u64) } else { Value::Float(number) };
+        Ok(if *as_array {
+            Value::Array(results.map(value).collect())
+        } else {
+            value(results.next().unwrap_or_default())
+        })
+    }
+
+    fn heap_bytes(state: &Clusters) -> usize {
+        state.centroids.capacity() * size_of::<Centroid>()
+    }
+}

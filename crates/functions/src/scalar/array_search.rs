@@ -1,0 +1,136 @@
+//! Finding a member of an array or a map, by its place, its value or its key.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
+use pando_types::{DataType, Result, Value, default_array, fail, list_array};
+
+use super::comparison::same;
+use super::lists::{Lists, element_of, identify, is_array, is_map};
+use crate::columns::{Datum, Number, bits_array, map, take, test};
+use crate::kernel::{Call, Kernel, any};
+use crate::registry::Registry;
+use crate::{comparison_type, exact_constant};
+
+pub(super) fn register(all: &mut Registry) {
+    all.add_seeing_nulls("arrayElement", |call| element(call, false));
+    all.add_seeing_nulls("arrayElementOrNull", |call| element(call, true));
+    all.add_seeing_nulls("has", has);
+    all.add_seeing_nulls("indexOf", |call| search(call, Wanted::First, DataType::UInt64, u64::array));
+    all.add_seeing_nulls("countEqual", |call| search(call, Wanted::Count, DataType::UInt64, u64::array));
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    /// The place of the first equal member, from 1, or else 0.
+    First,
+    Count,
+}
+
+pub(super) fn has(call: &Call) -> Result<Kernel> {
+    search(call, Wanted::First, DataType::UInt8, |places| bits_array(test(&places, |place| place > 0)))
+}
+
+/// Looks among an array's members or a map's keys.
+fn search(call: &Call, wanted: Wanted, result: DataType, finish: fn(Vec<u64>) -> ArrayRef) -> Result<Kernel> {
+    call.expect(&[|ty| ty.element().is_some(), any])?;
+    let (takes, in_map) = (search_types(call)?, is_map(call.ty(0)));
+    let run = move |args: &[Datum], rows| {
+        let list = if in_map { keys_of(&args[0])? } else { args[0].clone() };
+        Ok(finish(find(&list, &args[1], wanted, rows)?))
+    };
+    Ok(Kernel::new(result, run).takes(takes))
+}
+
+/// The types in which the members and the sought value are compared. A constant is converted if that loses nothing.
+fn search_types(call: &Call) -> Result<[DataType; 2]> {
+    let member = if let DataType::Map(key, _) = call.ty(0).plain() { (**key).clone() } else { element_of(call, 0)? };
+    let fits = |value: &Value| {
+        member.can_be_nullable()
+            && *member.base() != DataType::Nothing
+            && matches!(exact_constant(value, call.ty(1), &member, call.zone), Ok(Some(_)))
+    };
+    let common = match call.arguments[1].constant.as_ref().is_some_and(fits) {
+        true => member.nullable_if(call.ty(1).is_nullable()),
+        false => comparison_type(&member, call.ty(1))?,
+    };
+    Ok(match call.ty(0).plain() {
+        DataType::Map(_, value) => [DataType::Map(Box::new(common.base().clone()), value.clone()), common],
+        _ => [DataType::array(common.clone()), common],
+    })
+}
+
+fn keys_of(maps: &Datum) -> Result<Datum> {
+    let pairs = Lists::of(maps);
+    Ok(Datum {
+        array: list_array(pairs.offsets, pairs.members.as_struct().column(0).clone())?,
+        constant: maps.constant,
+    })
+}
+
+fn find(list: &Datum, sought: &Datum, wanted: Wanted, rows: usize) -> Result<Vec<u64>> {
+    let lists = Lists::of(list);
+    if list.constant && !sought.constant {
+        let (numbers, count) = identify(&[&lists.members, &sought.array])?;
+        let mut answers = vec![0; count];
+        for (at, &member) in numbers[0].iter().enumerate().rev() {
+            answers[member as usize] = 1 + if wanted == Wanted::First { at as u64 } else { answers[member as usize] };
+        }
+        return Ok(map(&numbers[1], |value| answers[value as usize]));
+    }
+    let owners = || (0..rows).flat_map(|row| std::iter::repeat_n(row as u32, lists.range(row).len())).collect();
+    let beside = if sought.constant { sought.clone() } else { take(&sought.array, owners())?.into() };
+    let equal: BooleanBuffer = same(&lists.members.clone().into(), &beside, lists.members.len())?;
+    let one = |row| match wanted {
+        Wanted::First => lists.range(row).position(|at| equal.value(at)).map_or(0, |at| at as u64 + 1),
+        Wanted::Count => lists.range(row).filter(|&at| equal.value(at)).count() as u64,
+    };
+    Ok((0..rows).map(one).collect())
+}
+
+/// A member that is not there is the default of its type, or NULL.
+fn element(call: &Call, or_null: bool) -> Result<Kernel> {
+    call.count(2..=2)?;
+    if call.types().any(|ty| *ty.base() == DataType::Nothing) {
+        return Kernel::constant(DataType::Nothing.nullable(), Value::Null);
+    }
+    let (member, takes) = match call.ty(0).plain() {
+        DataType::Map(_, value) => ((**value).clone(), search_types(call)?),
+        _ => {
+            call.expect(&[is_array, DataType::is_integer])?;
+            let place = if *call.ty(1).base() == DataType::UInt64 { DataType::UInt64 } else { DataType::Int64 };
+            (element_of(call, 0)?, [call.ty(0).clone(), place.nullable()])
+        }
+    };
+    let (in_map, member) = (is_map(call.ty(0)), member.without_low_cardinality().nullable_if(or_null));
+    if or_null && !member.is_nullable() {
+        fail!(NOT_IMPLEMENTED, "Function {} cannot make a {member} NULL", call.name);
+    }
+    let result = member.nullable_if(call.ty(1).is_nullable());
+    let (default, null) = (default_array(&member, 1)?, default_array(&result, 1)?);
+    let run = move |args: &[Datum], rows| {
+        let lists = Lists::of(&args[0]);
+        let signed = |places: &[u64]| i64::array(map(places, |place| place.min(i64::MAX as u64) as i64));
+        let (members, places) = match args[1].array.data_type() {
+            _ if in_map => {
+                let places = find(&keys_of(&args[0])?, &args[1], Wanted::First, rows)?;
+                (lists.members.as_struct().column(1), signed(&places).into())
+            }
+            arrow::datatypes::DataType::UInt64 => {
+                (&lists.members, Datum { array: signed(u64::slice(&args[1].array)), ..args[1] })
+            }
+            _ => (&lists.members, args[1].clone()),
+        };
+        let (place, nulls) = (places.numbers::<i64>(), args[1].nulls(rows));
+        let locate = |row| {
+            let (mut range, place) = (lists.range(row), place(row));
+            let at = if place > 0 { range.nth(place as usize - 1) } else { range.nth_back(!place as usize) };
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                (2, 0)
+            } else {
+                at.map_or((1, 0), |at| (0, at))
+            }
+        };
+        Ok(arrow::compute::interleave(&[members, &default, &null], &(0..rows).map(locate).collect::<Vec<_>>())?)
+    };
+    Ok(Kernel::new(result, run).takes(takes))
+}

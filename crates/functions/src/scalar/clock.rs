@@ -1,0 +1,132 @@
+//! Reads any date or time type as seconds since 1970 on the clocks of one zone.
+
+use pando_types::time::SECONDS_PER_DAY;
+use pando_types::{DataType, IntervalUnit, Result, TimeZone, error};
+
+use crate::columns::{self, Datum, Number};
+use crate::dispatch;
+use crate::kernel::{Call, Kernel};
+
+pub(super) const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    pub zone: TimeZone,
+    pub is_date: bool,
+    pub ticks_per_second: i64,
+}
+
+/// A column's numbers, whichever of the widths of dates and times they have.
+pub(super) fn ticks_of(times: &Datum) -> Vec<i64> {
+    dispatch!(times.array.data_type(), [UInt16 u16, Int32 i32, UInt32 u32, Int64 i64], T => {
+        columns::map(T::slice(&times.array), i64::from)
+    })
+}
+
+/// `f` of each day. Rows tend to share a few days, so each is worked out once.
+fn for_each_day<U: Copy>(days: &[i64], f: impl Fn(i64) -> U) -> Vec<U> {
+    let (first, last) = days.iter().fold((i64::MAX, i64::MIN), |(first, last), &day| (first.min(day), last.max(day)));
+    if last.abs_diff(first) >= days.len() as u64 {
+        return days.iter().map(|&day| f(day)).collect();
+    }
+    let answers: Vec<_> = (first..=last).map(f).collect();
+    columns::map(days, |day| answers[(day - first) as usize])
+}
+
+impl Clock {
+    pub fn new(ty: &DataType, zone: TimeZone) -> Self {
+        Self { zone, is_date: ty.is_date(), ticks_per_second: 10i64.pow(ty.scale().into()) }
+    }
+
+    /// For the first argument, in the zone that the optional argument at `zone_index` names, or else in its own.
+    pub fn of(call: &Call, zone_index: usize) -> Result<Self> {
+        Ok(Self::new(call.ty(0), call.named_zone(zone_index)?.unwrap_or(call.zone)))
+    }
+
+    /// Calls `f` with each row's local seconds and its UTC offset.
+    pub fn map<U>(self, times: &Datum, f: impl Fn(i64, i64) -> U) -> Vec<U> {
+        if self.zone.is_utc() && *times.array.data_type() == u32::ARROW {
+            return columns::map(u32::slice(&times.array), |time| f(time.into(), 0));
+        }
+        let (locals, offsets) = self.read(times);
+        locals.into_iter().zip(offsets).map(|(local, offset)| f(local, offset)).collect()
+    }
+
+    /// Each row's local seconds, and its UTC offset. A date is midnight, with no offset.
+    fn read(self, times: &Datum) -> (Vec<i64>, Vec<i64>) {
+        let seconds = match self {
+            Self { is_date: true, .. } => columns::map(&ticks_of(times), |day| day * SECONDS_PER_DAY),
+            Self { ticks_per_second: 1, .. } => ticks_of(times),
+            Self { ticks_per_second: 1000, .. } => columns::map(&ticks_of(times), |ticks| ticks.div_euclid(1000)),
+            _ => columns::map(&ticks_of(times), |ticks| ticks.div_euclid(self.ticks_per_second)),
+        };
+        if self.is_date || self.zone.is_utc() {
+            let offsets = vec![0; seconds.len()];
+            return (seconds, offsets);
+        }
+        // A day that ends with the offset that it began with had no other.
+        let offset_at = |utc: i64| self.zone.to_local(utc) - utc;
+        let steady = for_each_day(&columns::map(&seconds, |utc| utc.div_euclid(SECONDS_PER_DAY)), |day| {
+            let [early, late] = [day, day + 1].map(|day| offset_at(day.saturating_mul(SECONDS_PER_DAY)));
+            (early == late).then_some(early)
+        });
+        let row = |(&utc, steady): (&i64, Option<i64>)| {
+            let offset = steady.unwrap_or_else(|| offset_at(utc));
+            (utc + offset, offset)
+        };
+        seconds.iter().zip(steady).map(row).unzip()
+    }
+
+    /// A function of the day of the argument at `index`.
+    pub fn by_day(self, index: usize, result: DataType, f: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Kernel {
+        let f: Box<dyn Fn(i64) -> i64 + Send + Sync> = Box::new(f);
+        let run = move |args: &[Datum], _| Ok(i64::array(for_each_day(&self.days(&args[index]), &f)));
+        Kernel::new(DataType::Int64, run).held_as(result)
+    }
+
+    fn days(self, times: &Datum) -> Vec<i64> {
+        if self.is_date { ticks_of(times) } else { self.map(times, |local, _| local.div_euclid(SECONDS_PER_DAY)) }
+    }
+}
+
+/// How an interval is counted: months and days move the calendar, and the rest is elapsed time.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Months(i64),
+    Days(i64),
+    Seconds(i64),
+    /// A fraction of a second with this many digits.
+    Ticks(u8),
+}
+
+impl From<IntervalUnit> for Step {
+    fn from(unit: IntervalUnit) -> Self {
+        match unit {
+            IntervalUnit::Year => Self::Months(12),
+            IntervalUnit::Quarter => Self::Months(3),
+            IntervalUnit::Month => Self::Months(1),
+            IntervalUnit::Week => Self::Days(7),
+            IntervalUnit::Day => Self::Days(1),
+            IntervalUnit::Hour => Self::Seconds(3600),
+            IntervalUnit::Minute => Self::Seconds(60),
+            IntervalUnit::Second => Self::Seconds(1),
+            IntervalUnit::Millisecond => Self::Ticks(3),
+            IntervalUnit::Microsecond => Self::Ticks(6),
+            IntervalUnit::Nanosecond => Self::Ticks(9),
+        }
+    }
+}
+
+pub(super) fn unit_named(name: &str) -> Result<IntervalUnit> {
+    const SHORT: [&str; 11] = ["ns", "us u", "ms", "ss s", "mi n", "hh h", "dd d", "wk ww", "mm m", "qq q", "yy yyyy"];
+    let short = || SHORT.iter().position(|names| names.split(' ').any(|one| one.eq_ignore_ascii_case(name)));
+    let unit = IntervalUnit::named(name).or_else(|| Some(IntervalUnit::ALL[short()?]));
+    unit.ok_or_else(|| error!(BAD_ARGUMENTS, "'{name}' is not a unit of time"))
+}
+
+/// Months since the year 0.
+pub(super) fn month_number(day: i64) -> i64 {
+    use chrono::Datelike;
+    let date = pando_types::time::date_of(day);
+    i64::from(date.year()) * 12 + i64::from(date.month0())
+}

@@ -1,0 +1,83 @@
+//! Bytes as digits and letters, and back.
+
+use arrow::array::AsArray;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use pando_types::{DataType, Result, error};
+
+use super::strings::{of_one, rewriting};
+use crate::columns::{Datum, as_bytes, build_strings};
+use crate::kernel::{Call, Kernel, MANY};
+use crate::registry::Registry;
+
+pub(super) fn register(all: &mut Registry) {
+    all.add("hex to_hex", |call| digits(call, 4));
+    all.add("bin", |call| digits(call, 1));
+    all.add(
+        "unhex from_hex",
+        rewriting(|digits, out| {
+            let nibble = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0xff) as u8;
+            let byte = |pair: &[u8]| pair.iter().fold(0u8, |byte, digit| (byte << 4).wrapping_add(nibble(digit)));
+            out.extend(digits.rchunks(2).rev().map(byte));
+        }),
+    );
+    all.add(
+        "base64Encode to_base64",
+        rewriting(|text, out| {
+            let start = out.len();
+            out.resize(start + text.len().div_ceil(3) * 4, 0);
+            BASE64.encode_slice(text, &mut out[start..]).expect("there is room for four letters per three bytes");
+        }),
+    );
+    all.add(
+        "base64Decode from_base64",
+        of_one(|| {
+            let bad = |cause| error!(INCORRECT_DATA, "Bad base64: {cause}");
+            Kernel::rewrite(move |text, out| BASE64.decode_vec(text, out).map_err(bad)).can_fail()
+        }),
+    );
+    all.add("char", |call| {
+        let count = call.count(1..=MANY)?;
+        if !call.types().all(|ty| ty.is_integer() || ty.is_float()) {
+            return Err(call.illegal());
+        }
+        let run = |args: &[Datum], rows| {
+            let bytes: Vec<_> = args.iter().map(Datum::numbers::<u8>).collect();
+            build_strings(rows, |row, out| {
+                out.extend(bytes.iter().map(|byte| byte(row)));
+                Ok(())
+            })
+        };
+        Ok(Kernel::new(DataType::String, run).takes(vec![DataType::UInt8; count]))
+    });
+}
+
+/// An integer is written from its first byte that is not zero. Anything else is written as it lies in memory.
+fn digits(call: &Call, bits: u32) -> Result<Kernel> {
+    use DataType as T;
+    call.expect(&[|ty| {
+        ty.is_string()
+            || ty.is_number()
+            || matches!(ty, T::Date | T::DateTime(_) | T::DateTime64 { .. } | T::Uuid | T::IPv4 | T::IPv6)
+    }])?;
+    let ty = call.ty(0).clone();
+    let is_integer = ty.width().is_some() && !ty.is_float() && !ty.is_decimal() && !matches!(ty, T::DateTime64 { .. });
+    Ok(Kernel::new(T::String, move |args, rows| {
+        let held = as_bytes(&args[0].array)?;
+        build_strings(rows, |row, out| {
+            let mut write = |&byte: &u8| {
+                let digit = |place: u32| b"0123456789ABCDEF"[usize::from(byte) >> (place * bits) & ((1 << bits) - 1)];
+                out.extend((0..8 / bits).rev().map(digit));
+            };
+            let bytes = held.as_binary_view().value(row);
+            match ty {
+                _ if is_integer => {
+                    bytes[..=bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0)].iter().rev().for_each(write)
+                }
+                T::Uuid => bytes[8..].iter().chain(&bytes[..8]).for_each(write),
+                _ => bytes.iter().for_each(&mut write),
+            }
+            Ok(())
+        })
+    }))
+}

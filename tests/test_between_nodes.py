@@ -179,6 +179,17 @@ def test_cluster_reads_one_replica_of_each_shard_and_cluster_all_replicas_each(n
         assert node.query(replicas.format("clusterAllReplicas")) == "ch5\nch6"
 
 
+def test_columns_that_a_star_leaves_out_are_known_from_afar(nodes, t):
+    here, there, _ = nodes
+    columns = "a UInt8 DEFAULT 3, b UInt16 MATERIALIZED a * 2, c UInt16 ALIAS b + 1"
+    there.query(f"CREATE TABLE {t} ({columns}) ENGINE = MergeTree ORDER BY a")
+    define_cluster(here, t, there.tcp_port)
+    here.query(f"CREATE TABLE {t}_far ENGINE = Distributed({t}, default, {t})")
+    here.query(f"INSERT INTO {t}_far VALUES (DEFAULT)")
+    for source in (f"{t}_far", f"cluster({t}, default.{t})", f"remote('{HOST}:{there.tcp_port}', default.{t})"):
+        assert here.query(f"SELECT *, b, c FROM {source}") == "3\t6\t7"
+
+
 def test_remote_sends_its_filter_to_the_server(nodes, t):
     here, there, _ = nodes
     rows = "SELECT toDate('2020-01-01') + number % 1000 AS day, cityHash64(number) AS noise FROM numbers(100000)"

@@ -17,6 +17,7 @@ from harness.tables import (
     replica_state,
     replicated_engine,
     stored,
+    znodes,
 )
 
 
@@ -50,9 +51,71 @@ def test_a_retry_is_not_dropped_for_a_part_that_went_with_a_disk(cluster, t, pai
     assert count(other, t) == 10
 
 
+def test_a_retry_after_the_loss_of_the_disk_that_took_the_insert_is_stored_once(t, pair):
+    taker, other = pair
+    insert_rows(taker, t, 0, 10, query_id=t)
+    taker.wipe()
+    insert_rows(other, t, 0, 10, query_id=t)
+    assert (count(other, t), stored(other, t)) == (10, 10)
+
+
+def test_a_change_of_type_that_a_value_does_not_fit_changes_no_replica(t, pair):
+    pair[0].query(f"INSERT INTO {t} (id, note) VALUES (1, '7'), (2, 'seven')")
+    with pytest.raises(QueryError, match="seven"):
+        pair[0].query(f"ALTER TABLE {t} MODIFY COLUMN note Int64")
+    notes = f"SELECT DISTINCT toTypeName(note), note FROM {t} ORDER BY note"
+    assert [node.query(notes) for node in pair] == ["String\t7\nString\tseven"] * 2
+    pair[1].query(f"ALTER TABLE {t} MODIFY COLUMN note LowCardinality(String)")
+    assert pair[0].query(notes) == "LowCardinality(String)\t7\nLowCardinality(String)\tseven"
+
+
+def test_stopped_work_waits_in_the_queue_until_it_is_started_or_the_replica_restarted(t, pair):
+    leader, follower = leader_and_follower(pair, t)
+    queue = f"SELECT type, new_part_name, parts_to_merge FROM system.replication_queue WHERE table = '{t}'"
+    follower.query(f"SYSTEM STOP MERGES {t}")
+    for row in range(2):
+        insert_rows(leader, t, row, 1)
+    leader.query(f"OPTIMIZE TABLE {t} FINAL")
+    eventually(lambda: follower.query(queue), "MERGE_PARTS\t201905_0_1_1\t['201905_0_0_0','201905_1_1_0']")
+    assert (count(follower, t), replica_state(follower, t, "queue_size, merges_in_queue")) == (2, "1\t1")
+    follower.query(f"SYSTEM RESTART REPLICA {t}")
+    eventually(lambda: (follower.query(queue), parts(follower, t)), ("", ["201905_0_1_1"]))
+
+
+def test_replicas_start_from_the_snapshot_of_a_trimmed_log_while_inserts_go_on(cluster, t, pair):
+    (writer, away), newcomer = pair, cluster.nodes[2]
+    away.kill()
+    eventually(lambda: replica_state(writer, t, "active_replicas"), "1")
+    path, stop = f"/clickhouse/tables/01/{t}", threading.Event()
+
+    def write():
+        client, sent = writer.client(), 0
+        while not stop.is_set():
+            insert_rows(client, t, sent, 1)
+            sent += 1
+        return sent
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            first_entry = f"SELECT min(name) > 'log-0000000500' FROM system.zookeeper WHERE path = '{path}/log'"
+            eventually(lambda: writing.done() or writer.query(first_entry), "1", seconds=300, pause=1)
+            away.start()
+            newcomer.query(writer.query(f"SHOW CREATE TABLE {t} FORMAT TSVRaw").replace("{shard}", "01"))
+            assert count(away, t) > 1000 and count(newcomer, t) > 1000
+        finally:
+            stop.set()
+    rows = writing.result()
+    assert [node.query(f"SELECT count(), uniqExact(id) FROM {t}") for node in cluster.nodes[:3]] == [
+        f"{rows}\t{rows}"
+    ] * 3
+    assert len(znodes(writer, f"{path}/log")) < 2000
+
+
 def test_a_sound_part_that_the_log_does_not_list_for_a_replica_is_taken_up(cluster, t, pair):
     first, second = pair
     insert_rows(first, t, 0, 1)
+    second.query(f"SYSTEM SYNC REPLICA {t}")
     folder = part_paths(second, t)[0].parent
     second.kill()
     insert_rows(first, t, 1, 1)
@@ -66,6 +129,7 @@ def test_a_sound_part_that_the_log_does_not_list_for_a_replica_is_taken_up(clust
 
 def test_a_damaged_part_fails_its_check_and_is_fetched_again(t, pair):
     insert_rows(pair[0], t, 0, 5000)
+    pair[1].query(f"SYSTEM SYNC REPLICA {t}")
     (path,) = part_paths(pair[1], t)
     contents = bytearray(path.read_bytes())
     contents[100] ^= 1

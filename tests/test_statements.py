@@ -1,5 +1,6 @@
 """Statements about tables on one node. Most run on current ClickHouse too, and must end the same way there."""
 
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +9,34 @@ from pathlib import Path
 import pytest
 from chdb.session import Session
 
-from harness.cluster import Cluster, QueryError, eventually
+from harness.cluster import Client, Cluster, OneProcessCluster, QueryError, eventually
 
-SCRIPTS = sorted((Path(__file__).parent / "statements").glob("*.sql"))
+FOLDER = Path(__file__).parent / "statements"
 
 
 @pytest.fixture(scope="module")
-def node():
-    with Cluster(size=1) as single:
-        yield single.nodes[0]
+def pair():
+    with Cluster(size=2) as running:
+        yield running.nodes
+
+
+@pytest.fixture
+def node(pair):
+    return pair[0]
+
+
+@pytest.fixture(scope="module", params=["zookeeper", "embedded"])
+def replicas(request, pair, tmp_path_factory):
+    """A cluster's name, and the HTTP ports of two replicas of one shard."""
+    if request.param == "zookeeper":
+        yield "pair", [node.http_port for node in pair]
+        return
+    process = OneProcessCluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        process.start()
+        yield "main", process.http_ports[:2]
+    finally:
+        process.kill()
 
 
 @pytest.fixture
@@ -33,13 +53,12 @@ def outcome(run, sql):
         return "error", str(error)
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_each_statement_ends_as_on_clickhouse(run, t, script, tmp_path):
+def compare(run, database, script, folder):
     """One statement a line. One that starts with `!` must fail on both."""
-    with Session(str(tmp_path)) as chdb:
-        for sql in [f"CREATE DATABASE {t} ENGINE = Atomic", f"USE {t}", "SET mutations_sync = 2"]:
+    with Session(str(folder)) as chdb:
+        for sql in [f"CREATE DATABASE {database} ENGINE = Atomic", f"USE {database}", "SET mutations_sync = 2"]:
             chdb.query(sql)
-        for line in re.findall(r"^[^-\n].*", script.read_text(), re.M):
+        for line in re.findall(r"^[^-\n].*", (FOLDER / f"{script}.sql").read_text(), re.M):
             sql = line.removeprefix("! ")
             ours, theirs = outcome(run, sql), outcome(lambda sql: str(chdb.query(sql, "TabSeparated")), sql)
             if line.startswith("!"):
@@ -47,6 +66,68 @@ def test_each_statement_ends_as_on_clickhouse(run, t, script, tmp_path):
                 assert not re.search("LOGICAL_ERROR|SYNTAX_ERROR", ours[1]), sql
             else:
                 assert ours == theirs and isinstance(ours, str), sql
+
+
+@pytest.mark.parametrize("script", sorted(path.stem for path in FOLDER.glob("*.sql")))
+def test_each_statement_ends_as_on_clickhouse(run, t, script, tmp_path):
+    compare(run, t, script, tmp_path)
+
+
+@pytest.mark.parametrize("script", ["columns", "engines", "keys_indexes_ttl", "partitions"])
+def test_so_does_each_when_two_replicas_take_turns(replicas, t, script, tmp_path):
+    cluster, ports = replicas
+    clients = [Client(port) for port in ports]
+    clients[0].query(f"CREATE DATABASE {t} ON CLUSTER {cluster}")
+
+    def run(sql):
+        if "system." not in sql:  # these show one replica's disk, as far as it has got
+            clients.reverse()
+        sql = re.sub(r"^CREATE TABLE \w+", rf"\g<0> ON CLUSTER {cluster}", sql)
+        sql = re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", sql)
+        return clients[0].query(sql, database=t, distributed_ddl_output_mode="none")
+
+    compare(run, t, script, tmp_path)
+
+
+def test_system_tables_have_clickhouses_column_names(node):
+    columns = "SELECT table, name FROM system.columns WHERE database = 'system'"
+    with Session() as chdb:
+        theirs = set(str(chdb.query(columns, "TSV")).split("\n"))
+    shared = {line.split("\t")[0] for line in theirs}
+    tables = shared & set(node.query("SHOW TABLES FROM system").split())
+    assert tables >= {"parts", "detached_parts", "replicas", "replication_queue", "merges", "mutations", "clusters"}
+    names = {table: re.findall(r"^\S+", node.query(f"DESCRIBE system.{table}"), re.M) for table in tables}
+    assert {f"{table}\t{name}" for table in tables for name in names[table]} - theirs == set()
+
+
+@pytest.mark.parametrize(
+    ("index", "condition"),
+    [
+        ("n * 2 TYPE minmax", "n * 2 BETWEEN 1001 AND 1003"),
+        ("intDiv(n, 3) TYPE set(100)", "intDiv(n, 3) = 167 AND n % 3 = 0"),
+        ("lower(text) TYPE bloom_filter(0.001)", "lower(text) IN ('row x501y here', 'absent')"),
+        ("lower(text) TYPE tokenbf_v1(1024, 3, 0)", "hasToken(lower(text), 'x501y')"),
+        ("text TYPE ngrambf_v1(4, 4096, 3, 0)", "text LIKE '%X501Y%'"),
+    ],
+    ids=["minmax", "set", "bloom_filter", "tokenbf_v1", "ngrambf_v1"],
+)
+def test_an_index_on_an_expression_spares_reading(node, run, t, index, condition):
+    run("CREATE TABLE a (n UInt32, text String) ENGINE = MergeTree ORDER BY () SETTINGS index_granularity = 64")
+    run("INSERT INTO a SELECT number, concat('Row X', toString(number), 'Y here') FROM numbers(6400)")
+    run(
+        f"ALTER TABLE a ADD INDEX i {index} GRANULARITY 1",
+        "ALTER TABLE a MATERIALIZE INDEX i SETTINGS mutations_sync = 1",
+    )
+    client = node.client()
+    assert client.query(f"SELECT n FROM {t}.a WHERE {condition}") == "501"
+    assert int(json.loads(client.summary)["read_rows"]) <= 3 * 64
+
+
+def test_with_ttl_only_drop_parts_a_part_goes_whole_or_not_at_all(run):
+    layout = "PARTITION BY p ORDER BY () TTL day + INTERVAL 1 DAY SETTINGS ttl_only_drop_parts = 1"
+    run(f"CREATE TABLE a (p UInt8, day Date) ENGINE = MergeTree {layout}")
+    run("INSERT INTO a VALUES (1, '2000-01-01'), (1, '2100-01-01'), (2, '2000-01-01'), (2, '2001-01-01')")
+    eventually(lambda: run("SELECT p FROM a"), "1\n1")
 
 
 def test_the_catalog_survives_a_crash_and_show_create_makes_each_table_again(node, run):

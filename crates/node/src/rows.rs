@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, stream};
-use pando_query::{QueryResult, Table};
+use futures::{StreamExt, TryStreamExt, stream};
+use pando_query::{BatchStream, QueryResult, Table};
 use pando_types::{DataType, Field, Result, Value, arrow_schema, batch_of};
 
 pub struct Rows {
@@ -107,4 +107,16 @@ impl<T: Cell> Cell for Vec<T> {
     fn cell(&self) -> Value {
         Value::Array(self.iter().map(Cell::cell).collect())
     }
+}
+
+/// The first `N` columns of each row, which are text.
+pub async fn text_rows<const N: usize>(mut batches: BatchStream) -> Result<Vec<[String; N]>> {
+    let mut rows = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        let text = |column: usize, row| Some(Value::from_array(batch.columns().get(column)?, row).as_str()?.to_owned());
+        rows.extend(
+            (0..batch.num_rows()).map(|row| std::array::from_fn(|column| text(column, row).unwrap_or_default())),
+        );
+    }
+    Ok(rows)
 }

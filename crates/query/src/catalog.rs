@@ -13,6 +13,9 @@ use pando_types::{Field, Result, Settings, batch_of};
 
 use crate::QueryContext;
 
+/// The virtual column that tells which shard a row is from, counting from 1.
+pub const SHARD_NUMBER: &str = "_shard_num";
+
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 /// The server as one user sees it. Every method checks that user's rights.
@@ -81,6 +84,11 @@ pub trait PartSource: Send + Sync {
 pub trait RowSource: Send + Sync {
     /// Batches of just these columns, in this order; there may be none. Rows that fail `wanted` may be left out.
     async fn read(&self, columns: &[Field], wanted: &Predicate, context: &QueryContext) -> Result<BatchStream>;
+
+    /// Whether it can also give the virtual column [`SHARD_NUMBER`].
+    fn has_shards(&self) -> bool {
+        false
+    }
 }
 
 impl Table {

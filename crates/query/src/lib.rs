@@ -26,7 +26,7 @@ mod optimize;
 mod plan;
 mod settings;
 
-pub use catalog::{BatchStream, Catalog, DistributedSource, Gate, PartSource, RowSource, Source, Table};
+pub use catalog::{BatchStream, Catalog, DistributedSource, Gate, PartSource, RowSource, SHARD_NUMBER, Source, Table};
 pub use context::{Progress, QueryContext};
 pub use distribute::shards_of;
 pub use engine::{Engine, EngineConfig, QueryResult};

@@ -20,6 +20,8 @@ SELECT id, name FROM orders AS o LEFT JOIN customers AS c ON o.customer = c.cust
 SELECT id, note FROM orders AS o JOIN customers AS c ON o.customer = c.customer JOIN notes AS n ON n.name = c.name ORDER BY ALL;
 SELECT count(), sum(total) FROM orders AS o, customers AS c WHERE o.customer + 1 = c.customer;
 SELECT count() FROM orders CROSS JOIN notes;
+SELECT count(), sum(number) FROM orders CROSS JOIN numbers(10000) AS many;
+SELECT count(), sum(number) FROM numbers(10000) AS many CROSS JOIN notes;
 SELECT a.id, b.id FROM orders AS a JOIN orders AS b ON a.id = b.id + 20 ORDER BY ALL;
 SELECT tier, sum(spent) FROM customers JOIN (SELECT customer, sum(total) AS spent FROM orders GROUP BY customer) AS s USING (customer) GROUP BY tier ORDER BY tier;
 

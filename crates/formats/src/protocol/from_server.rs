@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pando_types::{Error, ErrorCode, Result, fail};
 
-use super::{Block, Link, Packet, REVISION, since};
+use super::{Block, Link, Packet, since};
 use crate::binary::{ReadExt, WriteExt};
 
 const HELLO: u64 = 0;
@@ -68,7 +68,7 @@ impl Packet for ServerPacket {
         Ok(match input.varint()? {
             HELLO => {
                 let (name, major, minor) = (input.string()?, input.varint()?, input.varint()?);
-                link.revision = input.varint()?.min(REVISION);
+                link.revision = input.varint()?.min(link.revision);
                 let zone = if link.revision >= since::TIME_ZONE { input.string()? } else { String::new() };
                 let display_name = if link.revision >= since::DISPLAY_NAME { input.string()? } else { String::new() };
                 let patch = if link.revision >= since::PATCH { input.varint()? } else { 0 };

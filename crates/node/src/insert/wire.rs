@@ -114,7 +114,8 @@ pub(super) async fn post(node: &Node, cluster: &Cluster, replica: &Replica, user
         }
         let channel = node.connections.channel(replica)?;
         let sent = async {
-            channel.oneshot(request).await.map_err(|cause| error!(NETWORK_ERROR, "Cannot be reached: {cause}"))
+            let reply = channel.oneshot(request).await;
+            reply.map_err(|cause| error!(NETWORK_ERROR, "Cannot be reached: {}", exchange::root_cause(&cause)))
         };
         let reply = exchange::promptly(sent).await?;
         if !reply.status().is_success() {

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use pando_replication::Activity as Work;
 use pando_sql::{Activity, Expr, ReplicaScope, SystemCommand, TableName, parse_query};
-use pando_types::{Result, Value, error, fail};
+use pando_types::{Result, error, fail};
 
 use crate::Job;
 use crate::catalog::{Backing, Relation};
-use crate::rows::{Rows, rows};
+use crate::rows::{Rows, rows, text_rows};
 use crate::settings::READONLY;
 
 impl Job {
@@ -89,14 +88,7 @@ impl Job {
     /// Four text columns of the rows of a system table that meet a condition.
     async fn look_up(&self, table: &str, columns: &str, condition: &Expr) -> Result<Vec<[String; 4]>> {
         let query = parse_query(format!("SELECT {columns} FROM system.{table} WHERE {condition}"))?;
-        let batches: Vec<_> =
-            self.node.engine.select(&query, self.context.clone()).await?.batches.try_collect().await?;
-        let row = |batch: &arrow::array::RecordBatch, row| {
-            std::array::from_fn(|index| {
-                Value::from_array(batch.column(index), row).as_str().unwrap_or_default().to_owned()
-            })
-        };
-        Ok(batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |index| row(batch, index))).collect())
+        text_rows(self.node.engine.select(&query, self.context.clone()).await?.batches).await
     }
 
     pub(super) async fn kill_queries(&self, condition: &Expr) -> Result<Rows> {

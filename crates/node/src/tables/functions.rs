@@ -56,7 +56,7 @@ impl Node {
             _ => {
                 let remote =
                     Remote { node: self.clone(), cluster: cluster.clone(), source: TableSource::Table(table.clone()) };
-                Ok(remote.into_table(context).await?.columns)
+                remote.columns(context).await
             }
         }
     }

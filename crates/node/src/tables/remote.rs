@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use pando_cluster::{Cluster, LoadBalancing, Replica, Shard};
 use pando_formats::protocol::{Client, Login};
-use pando_query::{BatchStream, QueryContext, RowSource, Source, Table};
+use pando_query::{BatchStream, QueryContext, RowSource, SHARD_NUMBER, Source, Table};
 use pando_sql::{Name, Quoted, TableSource};
-use pando_storage::{Predicate, Subject, Test};
-use pando_types::{DataType, ErrorKind, Field, Result, Settings, Value, arrow_schema, batch_of, error, fail};
+use pando_storage::{Column, ColumnDefault, ColumnId, DefaultKind, Predicate, Subject, Test};
+use pando_types::{DataType, Error, ErrorKind, Field, Result, Settings, Value, arrow_schema, batch_of, error, fail};
 
 use crate::Node;
 use crate::settings::value_of;
@@ -36,9 +36,9 @@ struct Described {
 }
 
 impl Remote {
-    /// Learns the columns from the first shard that answers.
-    pub async fn into_table(self, context: &QueryContext) -> Result<Table> {
-        let sql = format!("SELECT * FROM {} LIMIT 0", self.source);
+    /// The table's columns, as the first shard that answers describes them.
+    pub async fn columns(&self, context: &QueryContext) -> Result<Vec<Column>> {
+        let sql = format!("DESCRIBE TABLE {}", self.source);
         let mut outcome = Err(error!(BAD_ARGUMENTS, "No address is given"));
         for shard in &self.cluster.shards {
             outcome = self.ask(shard, &sql, &context.settings).await;
@@ -46,8 +46,30 @@ impl Remote {
                 break;
             }
         }
-        let (fields, _) = outcome?;
-        Ok(Table::of_fields(&fields.clone(), Source::Rows(Arc::new(Described { remote: self, fields }))))
+        let rows = crate::rows::text_rows(outcome?.1).await?;
+        let column = |([name, ty, kind, expression], id): ([String; 4], u32)| {
+            let kind = match kind.as_str() {
+                "DEFAULT" => Some(DefaultKind::Default),
+                "MATERIALIZED" => Some(DefaultKind::Materialized),
+                "ALIAS" => Some(DefaultKind::Alias),
+                _ => None,
+            };
+            let ty =
+                ty.parse().map_err(|error: Error| error.context(format_args!("Column {name} of {}", self.source)))?;
+            let default = kind.map(|kind| ColumnDefault { kind, expression });
+            Ok(Column { default, ..Column::new(ColumnId(id), &name, ty) })
+        };
+        rows.into_iter().zip(0..).map(column).collect()
+    }
+
+    pub async fn into_table(self, context: &QueryContext) -> Result<Table> {
+        let mut columns = self.columns(context).await?;
+        // The other server computes its aliases, perhaps with functions that only it has.
+        for default in columns.iter_mut().filter(|column| !column.is_stored()).flat_map(|column| &mut column.default) {
+            default.kind = DefaultKind::Materialized;
+        }
+        let described = Described { remote: self, fields: columns.iter().map(Column::field).collect() };
+        Ok(Table { name: None, columns, source: Source::Rows(Arc::new(described)) })
     }
 
     async fn ask(&self, shard: &Shard, sql: &str, settings: &Settings) -> Result<(Vec<Field>, BatchStream)> {
@@ -113,12 +135,22 @@ impl Remote {
 impl RowSource for Described {
     async fn read(&self, columns: &[Field], wanted: &Predicate, context: &QueryContext) -> Result<BatchStream> {
         let Self { remote, fields } = self;
-        let list = if columns.is_empty() { "1".to_owned() } else { columns.iter().map(|it| Name(&it.name)).join(", ") };
         let filter = condition(wanted, fields).map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
-        let sql = format!("SELECT {list} FROM {}{filter}", remote.source);
-        let read = |index| remote.clone().read_shard(index, sql.clone(), columns.to_vec(), context.clone());
+        let read = |index: usize| {
+            let name = |column: &Field| match fields.contains(column) {
+                true => Name(&column.name).to_string(),
+                false => format!("toUInt32({}) AS {SHARD_NUMBER}", index + 1),
+            };
+            let list = if columns.is_empty() { "1".to_owned() } else { columns.iter().map(name).join(", ") };
+            let sql = format!("SELECT {list} FROM {}{filter}", remote.source);
+            remote.clone().read_shard(index, sql, columns.to_vec(), context.clone())
+        };
         let shards = (0..remote.cluster.shards.len()).map(|index| stream::once(read(index)).try_flatten().boxed());
         Ok(stream::iter(shards.collect_vec()).flatten_unordered(SHARDS_AT_ONCE).boxed())
+    }
+
+    fn has_shards(&self) -> bool {
+        true
     }
 }
 

@@ -47,7 +47,7 @@ fn errors_have_clickhouses_status_code_and_wording() {
     assert_eq!(reply.outcome(), (404, Some(60)));
     assert!(
         reply.text().starts_with("Code: 60. DB::Exception: ")
-            && reply.text().contains("(UNKNOWN_TABLE) (version 25.8."),
+            && reply.text().contains(&format!("(UNKNOWN_TABLE) (version {} (", pando_node::VERSION)),
         "{reply:?}"
     );
     assert_eq!(server.http.send("POST /", &[], "SELECT (").outcome(), (400, Some(62)));

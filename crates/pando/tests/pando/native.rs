@@ -5,8 +5,9 @@ use pando_formats::protocol::{Block, Client, ClientPacket, Link, Login, Packet, 
 use pando_types::{DataType, ErrorCode, Field, Result, Settings, Value, arrow_schema, batch_of, error};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::process::{Http, Server, eventually};
+use crate::process::{Http, PATIENCE, Server, eventually};
 
 async fn connect(server: &Server, password: &str, compression: bool) -> Result<Client> {
     let login = Login { user: "alice".into(), password: password.into(), database: String::new() };
@@ -64,7 +65,7 @@ async fn an_old_client_can_cancel_a_query_and_go_on() {
     };
     let mut replies = ServerPacket::stream(input, link);
     let mut wait_for = async |wanted: fn(&ServerPacket) -> bool| loop {
-        let packet = replies.try_next().await.unwrap().unwrap();
+        let packet = timeout(PATIENCE, replies.try_next()).await.unwrap().unwrap().unwrap();
         assert!(!matches!(packet, ServerPacket::Exception(_)), "{packet:?}");
         if wanted(&packet) {
             break;

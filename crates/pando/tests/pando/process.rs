@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The first of twelve free ports, below the range that outgoing connections take.
 pub fn free_ports() -> u16 {

@@ -192,8 +192,11 @@ impl Binder {
         match &table.source {
             Source::View(query) => return self.view(&table, query, qualifiers),
             Source::Parts(parts) => is_final &= parts.schema().engine != MergeRule::KeepAll,
-            Source::Distributed(_) => virtuals.push(("_shard_num", DataType::UInt32)),
-            Source::Rows(_) => is_final = false,
+            Source::Distributed(_) => virtuals.push((crate::SHARD_NUMBER, DataType::UInt32)),
+            Source::Rows(rows) => {
+                virtuals.extend(rows.has_shards().then_some((crate::SHARD_NUMBER, DataType::UInt32)));
+                is_final = false;
+            }
         }
         if !matches!(table.source, Source::Rows(_)) {
             virtuals.extend([("_part", text.clone()), ("_partition_id", text)]);
@@ -254,7 +257,7 @@ impl Binder {
             let column = |(column, slot): &(String, Slot)| {
                 let expr = match scope.columns.iter().position(|found| found.name == *column) {
                     Some(index) => self.column(index, &mut scope)?,
-                    None if column == "_shard_num" => Expr::constant(DataType::UInt32, shard_number),
+                    None if column == crate::SHARD_NUMBER => Expr::constant(DataType::UInt32, shard_number),
                     None => fail!(NO_SUCH_COLUMN_IN_TABLE, "There is no column {column} in table {name}"),
                 };
                 Ok((slot.id, expr.cast(&slot.ty, self.zone)?))

@@ -38,7 +38,7 @@ impl Repeats {
     /// Works where each key is coded or is an integer from a narrow range, and they have fewer combinations than rows.
     /// A dictionary may hold a value twice, so two groups can have equal keys.
     pub fn find(keys: &[ArrayRef], rows: usize) -> Option<Self> {
-        if rows < FEWEST_ROWS {
+        if rows < FEWEST_ROWS || keys.is_empty() {
             return None;
         }
         let (mut codes, mut size) = (Vec::new(), 1);

@@ -64,12 +64,17 @@ impl Network for HttpNetwork {
             .client
             .request(post)
             .await
-            .map_err(|cause| error!(NETWORK_ERROR, "Cannot reach {address}: {cause}"))?;
+            .map_err(|cause| error!(NETWORK_ERROR, "Cannot reach {address}: {}", root_cause(&cause)))?;
         if !reply.status().is_success() {
             fail!(NETWORK_ERROR, "{address} answered {}; is it Pando's interserver port?", reply.status())
         }
         Ok(frames_of(Body::new(reply.into_body()), MAX_FRAME_BYTES))
     }
+}
+
+/// The HTTP libraries wrap an error several times, and their own words say only that there was one.
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    error.source().map_or(error, root_cause)
 }
 
 pub fn into_body(frames: Frames) -> Body {

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-pub use http::{HttpNetwork, frames_of, into_body};
+pub use http::{HttpNetwork, frames_of, into_body, root_cause};
 pub use key::ExchangeKey;
 
 use crate::attempts::{Attempt, AttemptId, Fate};

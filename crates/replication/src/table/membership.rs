@@ -177,7 +177,7 @@ impl Table {
                 return self.layout.end(incarnation, Vec::new()).await;
             } else if last {
                 // Taking the next position shows that nobody has joined meanwhile.
-                let ended = self.layout.end(incarnation, vec![Op::create(&next, "")]).await;
+                let ended = self.layout.end(incarnation, vec![Op::create(&next, ""), Op::delete(&next)]).await;
                 if ended.is_ok() || self.layout.coordinator.get(&next).await?.is_none() {
                     return ended;
                 }

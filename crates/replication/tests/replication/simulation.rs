@@ -18,7 +18,7 @@ use pando_types::{DataType, ErrorCode, ErrorKind, Result};
 use tokio::time::{Duration, sleep, timeout};
 
 use crate::world::client::{self, Insert};
-use crate::world::{self, COORDINATOR, NODES, SESSION_TIMEOUT, TABLES, World};
+use crate::world::{self, COORDINATOR, Mishap, NODES, SESSION_TIMEOUT, TABLES, World};
 
 const QUICK_SEEDS: u64 = 300;
 /// How long faults go on, in simulated time.
@@ -256,7 +256,7 @@ impl Run<'_> {
         let world = self.world;
         while self.pause(500).await {
             let (node, other, choice) =
-                (self.pick_node(), world.pick(0..COORDINATOR as u64 + 1) as usize, world.pick(0..17));
+                (self.pick_node(), world.pick(0..COORDINATOR as u64 + 1) as usize, world.pick(0..20));
             self.troubles.set(self.troubles.get() + 1);
             world.note(format_args!("fault {choice} on r{node} and {other}"));
             // With every node down, nothing more would be tried.
@@ -280,6 +280,8 @@ impl Run<'_> {
                     (0..self.nodes).for_each(|node| world.cut(node, COORDINATOR));
                     self.restart_the_dead().await;
                 }
+                17 => world.after_next_commits(1, Mishap::PowerCut),
+                18 | 19 => world.after_next_commits(1 + world.pick(0..20) as usize, Mishap::LostReply),
                 _ => self.restart_the_dead().await,
             }
         }

@@ -47,8 +47,17 @@ struct Inner {
     /// The chance that a message is lost, and that one is very slow.
     unreliability: f64,
     doomed_messages: u32,
+    /// What befalls the senders of the next few commits, once these have landed.
+    mishaps: Vec<Mishap>,
     requests: u64,
     history: DefaultHasher,
+}
+
+/// Faults at random moments seldom fall between a commit and its reply, where they matter most.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    LostReply,
+    PowerCut,
 }
 
 /// A node, from a start to a crash.
@@ -69,6 +78,7 @@ pub fn run(seed: u64, script: impl AsyncFnOnce(&Arc<World>)) -> u64 {
             cuts: BTreeSet::new(),
             unreliability: 0.0,
             doomed_messages: 0,
+            mishaps: Vec::new(),
             requests: 0,
             history: DefaultHasher::new(),
         };
@@ -203,10 +213,15 @@ impl World {
         let lives = self.inner.lock().lives.clone();
         lives.iter().flatten().for_each(|life| *life.wires.fuse.lock() = None);
         self.inner.lock().cuts.clear();
+        self.inner.lock().mishaps.clear();
     }
 
     pub fn set_unreliability(&self, chance: f64) {
         self.inner.lock().unreliability = chance;
+    }
+
+    pub fn after_next_commits(&self, count: usize, mishap: Mishap) {
+        self.inner.lock().mishaps = vec![mishap; count];
     }
 
     pub fn lose_next_messages(&self, count: u32) {

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Duration, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{COORDINATOR, World};
+use super::{COORDINATOR, Mishap, World};
 
 /// One run of one node.
 pub struct Wires {
@@ -127,7 +127,12 @@ impl Coordinator for Wires {
             if lands && is_current { client.commit(operations).await } else { Err(coordination::Error::OutcomeUnknown) }
         });
         let outcome = if is_lost { Err(coordination::Error::OutcomeUnknown) } else { landing.await.unwrap() };
-        self.travel().await.map_err(|_| coordination::Error::OutcomeUnknown).and(outcome)
+        let mishap = outcome.is_ok().then(|| world.inner.lock().mishaps.pop()).flatten();
+        if matches!(mishap, Some(Mishap::PowerCut)) && !self.dead.is_cancelled() {
+            world.crash(self.node);
+        }
+        let is_heard = self.travel().await.is_ok() && mishap.is_none();
+        if is_heard { outcome } else { Err(coordination::Error::OutcomeUnknown) }
     }
 }
 

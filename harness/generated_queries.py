@@ -50,7 +50,7 @@ class Generator:
 
     def number(self, of: Relation) -> str:
         a, b, text = self.pick(*of.numbers), self.pick(*of.numbers), self.pick(*of.strings)
-        return self.pick(a, a, a, f"{a} % 5", f"({a} + {b}) % 11", f"ifNull({a}, -1)", f"length({text})")
+        return self.pick(a, a, a, f"{a} % 5", f"({a} + {b}) % 11", f"ifNull({a}, 7)", f"length({text})")
 
     def string(self, of: Relation) -> str:
         text, number = self.pick(*of.strings), self.pick(*of.numbers)

@@ -1,0 +1,5 @@
+//! Holds each operator to the answers of DataFusion's plain one, on seeded random tables.
+
+mod engines;
+mod operators;
+mod tables;

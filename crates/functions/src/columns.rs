@@ -8,6 +8,8 @@ use arrow::datatypes::{DataType as Arrow, *};
 use multiversion::multiversion;
 use pando_types::{DataType, Result, Value, fail, with_nulls};
 
+pub use pando_types::kernels::test;
+
 /// Strings up to this long are held inside their view.
 pub const INLINE_BYTES: usize = 12;
 
@@ -171,27 +173,6 @@ pub fn map<T: Copy, U>(inputs: &[T], f: impl Fn(T) -> U) -> Vec<U> {
     outputs
 }
 
-/// One bit per input.
-#[multiversion(targets("x86_64+avx2+bmi2+fma"))]
-pub fn test<T: Copy>(inputs: &[T], holds: impl Fn(T) -> bool) -> BooleanBuffer {
-    let mut words = vec![0u64; inputs.len().div_ceil(64)];
-    let (whole, rest) = inputs.as_chunks::<64>();
-    for (word, chunk) in words.iter_mut().zip(whole) {
-        // Comparing into bytes vectorises, and one multiplication then gathers eight of them into bits.
-        let mut flags = [0u8; 64];
-        for (flag, &input) in flags.iter_mut().zip(chunk) {
-            *flag = holds(input).into();
-        }
-        for (index, eight) in flags.as_chunks::<8>().0.iter().enumerate() {
-            *word |= (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index);
-        }
-    }
-    for (index, &input) in rest.iter().enumerate() {
-        words[whole.len()] |= u64::from(holds(input)) << index;
-    }
-    BooleanBuffer::new(Buffer::from_vec(words), 0, inputs.len())
-}
-
 pub(crate) fn map_pairs<A: Number, B: Number, U>(a: &Datum, b: &Datum, f: impl Fn(A, B) -> U) -> Vec<U> {
     match (A::slice(&a.array), B::slice(&b.array)) {
         (lefts, &[right]) => map(lefts, |left| f(left, right)),
@@ -218,9 +199,23 @@ pub(crate) fn whole_arrays(arguments: &[Datum], rows: usize) -> Result<Vec<Array
 
 /// The rows of each array that `keep` selects.
 pub fn filter(arrays: &[ArrayRef], keep: &BooleanBuffer) -> Result<Vec<ArrayRef>> {
-    let builder = arrow::compute::FilterBuilder::new(&BooleanArray::new(keep.clone(), None));
-    let predicate = if arrays.len() > 1 { builder.optimize() } else { builder }.build();
-    arrays.iter().map(|array| Ok(predicate.filter(array)?)).collect()
+    let is_dense = keep.count_set_bits() > keep.len() / 16;
+    let is_quick = |array: &ArrayRef| is_dense && array.null_count() == 0 && array.data_type().is_primitive();
+    let predicate = std::cell::LazyCell::new(|| {
+        let builder = arrow::compute::FilterBuilder::new(&BooleanArray::new(keep.clone(), None));
+        if arrays.len() > 1 { builder.optimize() } else { builder }.build()
+    });
+    let filtered = |array: &ArrayRef| match is_quick(array) {
+        true => Ok(crate::with_number!(array.data_type(), T => T::array(compacted(T::slice(array), keep)))),
+        false => Ok(predicate.filter(array)?),
+    };
+    arrays.iter().map(filtered).collect()
+}
+
+pub(crate) fn compacted<T: Number>(values: &[T], keep: &BooleanBuffer) -> Vec<T> {
+    let mut values = values.to_vec();
+    pando_types::kernels::compact(&mut values, keep);
+    values
 }
 
 /// Undoes [`filter`]. The other rows repeat a neighbour's value, so `selected` must not be empty.

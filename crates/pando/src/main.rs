@@ -15,6 +15,8 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Freed memory is kept for a few times this long. Faulting it in again can cost a large query more than its own work.
+const PURGE_DELAY_MILLISECONDS: std::ffi::c_long = 5000;
 /// Each native connection, and each insert whose rows are arriving, holds a thread that parses its input.
 const MAX_BLOCKING_THREADS: usize = 8192;
 /// Parsing and printing recurse over a statement, to the depth that the parser allows.
@@ -35,6 +37,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLISECONDS);
     let command = Command::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()

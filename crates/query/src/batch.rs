@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType as Arrow, Field, Schema, SchemaRef};
 use arrow::ipc::{reader::StreamReader, writer::StreamWriter};
 use pando_functions::columns::{self, INLINE_BYTES};
-use pando_types::{DataType, Result, batch_of, default_array, error, list_array, tuple_array};
+use pando_types::{DataType, Result, batch_of, default_array, error, kernels, list_array, tuple_array};
 
 use crate::plan::Slot;
 
@@ -42,9 +42,8 @@ impl Batch {
         if let [only] = batches {
             return Ok(only.clone());
         }
-        let column = |index: usize| {
-            arrow::compute::concat(&batches.iter().map(|batch| &*batch.columns[index]).collect::<Vec<_>>())
-        };
+        let column =
+            |index: usize| kernels::concat(&batches.iter().map(|batch| &*batch.columns[index]).collect::<Vec<_>>());
         let columns = (0..batches[0].columns.len()).map(column).collect::<Result<_, _>>()?;
         Ok(Self { columns, rows: batches.iter().map(|batch| batch.rows).sum() })
     }
@@ -136,7 +135,7 @@ fn array_bytes(array: &dyn Array) -> usize {
         Arrow::BinaryView => {
             let strings = array.as_binary_view();
             let held: usize = strings.data_buffers().iter().map(|buffer| buffer.len()).sum();
-            let long = || strings.lengths().map(|length| length as usize).filter(|&length| length > INLINE_BYTES).sum();
+            let long = || kernels::total_length(strings, INLINE_BYTES as u32);
             16 * strings.len() + if held == 0 { 0 } else { held.min(long()) }
         }
         Arrow::List(_) => 4 * array.len() + array_bytes(&columns::list_parts(array).1),
@@ -150,8 +149,8 @@ fn compact(array: &ArrayRef, always: bool) -> Result<ArrayRef> {
         Arrow::BinaryView => {
             let strings = array.as_binary_view();
             let held: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
-            Ok(if held > 0 && (always || held > 2 * strings.total_buffer_bytes_used()) {
-                Arc::new(strings.gc())
+            Ok(if held > 0 && (always || held > 2 * kernels::total_length(strings, INLINE_BYTES as u32) + 256) {
+                Arc::new(kernels::repacked(strings))
             } else {
                 array.clone()
             })

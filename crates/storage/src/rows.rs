@@ -155,7 +155,7 @@ pub fn map_in_parallel<T: Sync, U: Send>(
 
 /// `arrays` is not empty.
 pub fn concat(arrays: Vec<ArrayRef>) -> Result<ArrayRef> {
-    Ok(arrow::compute::concat(&arrays.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
+    pando_types::kernels::concat(&arrays.iter().map(Arc::as_ref).collect::<Vec<_>>())
 }
 
 pub fn take(values: &dyn Array, positions: &UInt32Array) -> Result<ArrayRef> {
@@ -182,9 +182,7 @@ pub fn holds(condition: &Formula, rows: &dyn Rows) -> Result<BooleanBuffer> {
 /// About what the values would take in ClickHouse's Native format. It does not depend on how Arrow holds them.
 pub fn plain_bytes(array: &dyn Array) -> usize {
     match array.data_type() {
-        ArrowType::BinaryView => {
-            array.len() + array.as_binary_view().lengths().map(|length| length as usize).sum::<usize>()
-        }
+        ArrowType::BinaryView => array.len() + pando_types::kernels::total_length(array.as_binary_view(), 0),
         ArrowType::Struct(_) => array.as_struct().columns().iter().map(|field| plain_bytes(field)).sum(),
         ArrowType::List(_) => {
             let list = array.as_list::<i32>();

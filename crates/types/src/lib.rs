@@ -8,6 +8,7 @@ mod arrays;
 mod data_type;
 mod error;
 mod error_code;
+pub mod kernels;
 mod parse_type;
 mod settings;
 pub mod text;

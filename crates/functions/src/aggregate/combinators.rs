@@ -118,9 +118,7 @@ pub(super) fn update_where(
     let kept = columns::filter(arguments, keep)?;
     match groups {
         Groups::One(_) => inner.update(&kept, Groups::One(keep.count_set_bits())),
-        Groups::Each(ids, count) => {
-            inner.update(&kept, Groups::Each(&keep.set_indices().map(|row| ids[row]).collect::<Vec<_>>(), count))
-        }
+        Groups::Each(ids, count) => inner.update(&kept, Groups::Each(&columns::compacted(ids, keep), count)),
     }
 }
 

@@ -39,12 +39,22 @@ impl<T: Number, const GREATEST: bool> Extreme<T, GREATEST> {
     #[inline]
     fn better(best: T, next: T) -> T {
         let is_nan = best.partial_cmp(&best).is_none();
-        if is_nan | if GREATEST { next > best } else { next < best } { next } else { best }
+        std::hint::select_unpredictable(is_nan | if GREATEST { next > best } else { next < best }, next, best)
     }
 
     fn offer(best: &mut Option<T>, next: T) {
         *best = Some(Self::better(best.unwrap_or(next), next));
     }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn fold_lanes<T: Copy>(mut lanes: [T; 16], chunks: &[[T; 16]], fold: impl Fn(T, T) -> T) -> [T; 16] {
+    for chunk in chunks {
+        for (lane, &next) in lanes.iter_mut().zip(chunk) {
+            *lane = fold(*lane, next);
+        }
+    }
+    lanes
 }
 
 impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
@@ -54,9 +64,7 @@ impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
             groups.for_each(|row, group| Self::offer(&mut best[group], numbers[row]));
             return Ok(());
         };
-        let lanes = whole
-            .iter()
-            .fold(*first, |lanes, chunk| std::array::from_fn(|lane| Self::better(lanes[lane], chunk[lane])));
+        let lanes = fold_lanes(*first, whole, Self::better);
         lanes.iter().chain(rest).for_each(|&number| Self::offer(&mut best[0], number));
         Ok(())
     }

@@ -9,7 +9,7 @@ use pando_types::{DataType, Result, Value, error, list_array};
 
 use super::fold::{Fold, folding};
 use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
-use crate::columns::{Number, list_parts};
+use crate::columns::{self, Number, list_parts};
 use crate::kernel::MANY;
 use crate::{Cast, with_integer, with_number};
 
@@ -107,10 +107,8 @@ where
                     continue;
                 };
                 let position = level * (last + usize::from(!self.interpolates)) as f64;
-                let (_, &mut low, above) =
-                    values.select_nth_unstable_by((position as usize).min(last), |a, b| a.compare(*b));
-                let high =
-                    above.iter().copied().filter(|_| self.interpolates).min_by(|a, b| a.compare(*b)).unwrap_or(low);
+                let rank = (position as usize).min(last);
+                let (low, high) = ranked(values, rank, if self.interpolates { last.min(rank + 1) } else { rank });
                 let mixed = low.as_() * (1.0 - position.fract()) + high.as_() * position.fract();
                 exact.push(if self.interpolates { mixed.as_() } else { low });
                 between.push(mixed);
@@ -127,6 +125,29 @@ where
     fn bytes(&self) -> usize {
         size_of_val(self.values.as_slice()) + self.count * size_of::<T>() * 3 / 2
     }
+}
+
+/// The values at two ranks, which are equal or neighbours.
+fn ranked<T: Number>(values: &mut [T], first: usize, second: usize) -> (T, T) {
+    const SAMPLE: usize = 1 << 14;
+    /// Four standard deviations of a rank within the sample.
+    const MARGIN: usize = 256;
+    if values.len() > 16 * SAMPLE {
+        // A sample brackets the answer, so that only the few values within the bracket have to be moved.
+        let mut sample: Vec<T> = values.iter().step_by(values.len() / SAMPLE).copied().collect();
+        let (guess, last) = (first / (values.len() / SAMPLE), sample.len() - 1);
+        let [low, high] = [guess.saturating_sub(MARGIN), guess + MARGIN].map(|rank| rank.min(last));
+        let (low, high) = (ranked(&mut sample, low, low).0, ranked(&mut sample, high, high).0);
+        let (below, above) = (columns::test(values, |value| value < low), columns::test(values, |value| value > high));
+        let (skipped, within) = (below.count_set_bits(), !&(&below | &above));
+        let count = within.count_set_bits();
+        if skipped <= first && second < skipped + count && count < values.len() / 4 {
+            let mut few: Vec<T> = within.set_indices().map(|index| values[index]).collect();
+            return ranked(&mut few, first - skipped, second - skipped);
+        }
+    }
+    let (_, &mut low, above) = values.select_nth_unstable_by(first, |a, b| a.compare(*b));
+    (low, above.iter().copied().filter(|_| second > first).min_by(|a, b| a.compare(*b)).unwrap_or(low))
 }
 
 /// Sums over rows of x and y, and of xx, xy and yy.

@@ -105,10 +105,12 @@ fn add_by_group<T: Copy, Total: Number>(totals: &mut [Total], ids: &[u32], value
     const FEW_GROUPS: usize = 256;
     const COPIES: usize = 4;
     if totals.len() > FEW_GROUPS || ids.len() < COPIES * FEW_GROUPS {
-        for (&id, &value) in ids.iter().zip(values) {
-            totals[id as usize] = totals[id as usize].add_wrapping(widen(value));
+        let mut add = |id: u32, value: T| totals[id as usize] = totals[id as usize].add_wrapping(widen(value));
+        let ((id_chunks, last_ids), (value_chunks, last_values)) = (ids.as_chunks::<8>(), values.as_chunks::<8>());
+        for (&ids, &values) in id_chunks.iter().zip(value_chunks) {
+            (0..8).for_each(|index| add(ids[index], values[index]));
         }
-        return;
+        return last_ids.iter().zip(last_values).for_each(|(&id, &value)| add(id, value));
     }
     // With few groups, each row would wait for the one before it to store the same total. Copies break that chain.
     let mut copies = [[Total::ZERO; COPIES]; FEW_GROUPS];

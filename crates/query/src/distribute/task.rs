@@ -14,7 +14,7 @@ use tokio::sync::mpsc::Sender;
 use super::wire;
 use crate::batch::Batch;
 use crate::bind::Binder;
-use crate::exec::{Env, Lane, Program, Resources, Sets, execute, lanes, split};
+use crate::exec::{Env, Lane, Program, Resources, Run, Sets, execute, lanes};
 use crate::plan::{Expr, Id, Ids, Node, Plan};
 use crate::{Progress, QueryContext};
 
@@ -171,9 +171,9 @@ impl Task {
         while outbox.consumers.iter().any(|consumer| !consumer.is_closed())
             && let Some(batch) = lane.try_next().await?
         {
-            for (share, consumer) in
-                split(&batch, &keys.run(&batch)?.columns, consumers, 0)?.into_iter().zip(&outbox.consumers)
-            {
+            let run = Run::new(&batch, &keys.run(&batch)?.columns, consumers, 0)?;
+            for (index, consumer) in outbox.consumers.iter().enumerate() {
+                let share = run.rows_of(index..index + 1);
                 if share.rows > 0 {
                     // A consumer that has gone needs no more rows.
                     _ = consumer.send(wire::encode(&Message::Rows(share))?).await;

@@ -12,22 +12,24 @@ use pando_functions::{Accumulator, Aggregate, Groups};
 use pando_types::{DataType, Result};
 use parking_lot::Mutex;
 
-use super::buckets::{BUCKETS, Buckets, coalesced};
+use super::buckets::{BUCKETS, Buckets, Filled};
 use super::coded::Repeats;
 use super::keys::KeyTable;
 use super::memory::Reservation;
-use super::{BATCH_ROWS, Env, Lane, Program, Sets, Wanted, execute, execute_for, lanes, positions};
+use super::{BATCH_ROWS, Env, Lane, Program, Sets, Threshold, Wanted, execute, execute_for, lanes, positions};
 use crate::batch::{Batch, flattened};
 use crate::plan::{AggregateCall, Expr, Plan, Slot};
 
-/// The most groups in a lane's own table.
-const LOCAL_GROUPS: usize = 100_000;
-/// A lane's table is worth having if it sees at least this many rows for each group.
-const WORTHWHILE_ROWS_PER_GROUP: usize = 4;
+/// A lane's own table is full at this many groups, by how many of its latest look-ups in a hundred found no group.
+const LOCAL_GROUPS: [(usize, usize); 3] = [(85, 30_000), (33, 100_000), (0, 400_000)];
+/// The lanes' tables are merged by one thread if they have at most this many groups together.
+const FEW_GROUPS: usize = 50_000;
+/// A lane's table is worth having if it has at least this many look-ups for each group.
+const WORTHWHILE_LOOKUPS_PER_GROUP: usize = 4;
 /// How many rows a lane then sends on before it tries a table again.
 const ROWS_BETWEEN_TRIES: usize = 64 * BATCH_ROWS;
-/// The fewest rows that wait in the buckets before they are grouped to make room.
-const WAITING_ROWS: usize = 8_000_000;
+/// The fewest bytes that wait in the buckets before they are grouped to make room.
+const WAITING_BYTES: usize = 384 << 20;
 
 /// Batches of *rows* hold the keys and then the arguments. Batches of *states* hold the keys and a column for each call.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +88,9 @@ impl Spec {
         let keys = self.keys_of(batch);
         let Some(repeats) = Repeats::find(&keys.columns, keys.rows) else { return Ok(None) };
         let (keys, mut accumulators) = (keys.take(repeats.firsts.clone())?, self.accumulators());
-        self.accumulate(&mut accumulators, batch, Form::Rows, Groups::Each(&repeats.spread(0..), keys.rows))?;
+        if !accumulators.is_empty() {
+            self.accumulate(&mut accumulators, batch, Form::Rows, Groups::Each(&repeats.spread(0..), keys.rows))?;
+        }
         let states =
             accumulators.iter_mut().map(|accumulator| accumulator.states(keys.rows)).collect::<Result<Vec<_>>>()?;
         Ok(Some(keys.beside(states)))
@@ -178,58 +182,55 @@ struct Overflow {
 /// When the rows that wait in the buckets are next grouped, which every lane helps with.
 struct Schedule {
     is_used: bool,
-    waiting: usize,
-    most_waiting: usize,
-    due: Range<usize>,
-    /// In a bucket, when one was last grouped.
+    most_bytes: usize,
+    /// States and rows that were taken out, with the buckets of them that nobody has begun.
+    due: Option<([Arc<Filled>; 2], Range<usize>)>,
+    /// In a job of buckets, when one was last grouped.
     groups: usize,
 }
 
 impl Overflow {
     fn add(&self, batch: &Batch, form: Form) -> Result<()> {
         if form == Form::Rows { &self.rows } else { &self.states }.add(batch)?;
-        {
-            let schedule = &mut *self.schedule.lock();
-            (schedule.is_used, schedule.waiting) = (true, schedule.waiting + batch.rows);
-            if schedule.waiting > schedule.most_waiting && schedule.due.is_empty() {
-                (schedule.due, schedule.waiting) = (0..BUCKETS, 0);
-            }
-        }
-        while let Some(bucket) = { self.schedule.lock().due.next() } {
-            self.shrink(bucket)?;
+        self.plan_to_shrink()?;
+        while let Some((taken, bucket)) = self.next_due() {
+            self.states.put(bucket, self.group(&taken, bucket..bucket + 1)?.into_states()?)?;
         }
         Ok(())
     }
 
-    /// Replaces the rows of a bucket that are in memory by their groups.
-    fn shrink(&self, bucket: usize) -> Result<()> {
-        let mut table = self.table_for_bucket()?;
-        table.add_all(coalesced(self.states.take_held(bucket)?), Form::States)?;
-        table.add_all(coalesced(self.rows.take_held(bucket)?), Form::Rows)?;
-        let (before, after) = (table.rows_seen, table.groups());
-        self.states.put(bucket, table.into_states()?)?;
-        let schedule = &mut *self.schedule.lock();
-        (schedule.groups, schedule.most_waiting) = (after, WAITING_ROWS.max(3 * after * BUCKETS));
-        if 4 * after > 3 * before {
-            // The other buckets would gain as little.
-            schedule.due = 0..0;
+    /// When much is waiting, one bucket shows whether grouping all of them would free enough.
+    fn plan_to_shrink(&self) -> Result<()> {
+        let (held, schedule) = (self.rows.held_bytes() + self.states.held_bytes(), &mut *self.schedule.lock());
+        schedule.is_used = true;
+        if held <= schedule.most_bytes || schedule.due.is_some() {
+            return Ok(());
         }
+        let mut trial = Table::new(&self.spec, &self.env)?;
+        trial.add_all(self.states.peek(0), Form::States)?;
+        trial.add_all(self.rows.peek(0), Form::Rows)?;
+        let shrunk = trial.into_states()?.bytes() * BUCKETS;
+        schedule.most_bytes = WAITING_BYTES.max(if 2 * shrunk < held { 3 * shrunk } else { 2 * held });
+        schedule.due = (2 * shrunk < held).then(|| ([self.states.take_held(), self.rows.take_held()], 0..BUCKETS));
         Ok(())
     }
 
-    /// Buckets hold about equally many groups.
-    fn table_for_bucket(&self) -> Result<Table> {
+    fn next_due(&self) -> Option<([Arc<Filled>; 2], usize)> {
+        let due = &mut self.schedule.lock().due;
+        let (taken, mut buckets) = due.take()?;
+        let bucket = buckets.next()?;
+        *due = Some((taken.clone(), buckets));
+        Some((taken, bucket))
+    }
+
+    fn group(&self, [states, rows]: &[Arc<Filled>; 2], buckets: Range<usize>) -> Result<Table> {
         let mut table = Table::new(&self.spec, &self.env)?;
-        table.keys.reserve(self.schedule.lock().groups / 8 * 9);
-        Ok(table)
-    }
-
-    fn finish(&self, bucket: usize) -> Result<Batch> {
-        let mut table = self.table_for_bucket()?;
-        table.add_all(self.states.take(bucket)?, Form::States)?;
-        table.add_all(self.rows.take(bucket)?, Form::Rows)?;
+        // Buckets hold about equally many groups.
+        table.keys.reserve(self.schedule.lock().groups / 16 * 17);
+        table.add_all(states.read(buckets.clone()), Form::States)?;
+        table.add_all(rows.read(buckets), Form::Rows)?;
         self.schedule.lock().groups = table.groups();
-        table.into_output()
+        Ok(table)
     }
 }
 
@@ -237,6 +238,8 @@ struct Grouper {
     table: Table,
     overflow: Arc<Overflow>,
     rows_to_send_on: usize,
+    /// The top-k above, if it orders by one of the keys, with that key's position.
+    top: Option<(Arc<Threshold>, usize)>,
 }
 
 impl Grouper {
@@ -249,16 +252,22 @@ impl Grouper {
                 None => self.overflow.add(&batch, Form::Rows),
             };
         }
+        let (groups, lookups) = (self.table.groups(), self.table.keys.lookups);
         self.table.add(&batch, Form::Rows)?;
-        let bytes = self.table.bytes();
+        let (bytes, new) = (self.table.bytes(), self.table.groups() - groups);
         if spec.keys.is_empty() {
             return self.table.reservation.resize(bytes);
         }
-        if self.table.groups() <= LOCAL_GROUPS && self.table.reservation.fits(bytes) {
+        if let Some((threshold, position)) = self.top.as_ref().filter(|_| new > groups / 8) {
+            threshold.offer(self.table.keys.keys()?.swap_remove(*position));
+        }
+        let misses = 100 * new / (self.table.keys.lookups - lookups).max(1);
+        let is_full = LOCAL_GROUPS.iter().any(|&(share, most)| misses >= share && self.table.groups() > most);
+        if !is_full && self.table.reservation.fits(bytes) {
             return Ok(());
         }
         let full = std::mem::replace(&mut self.table, Table::new(spec, env)?);
-        if self.overflow.may_reorder && full.rows_seen < WORTHWHILE_ROWS_PER_GROUP * full.groups() {
+        if self.overflow.may_reorder && full.keys.lookups < WORTHWHILE_LOOKUPS_PER_GROUP * full.groups() {
             self.rows_to_send_on = ROWS_BETWEEN_TRIES;
         }
         self.overflow.add(&full.into_states()?, Form::States)
@@ -267,7 +276,10 @@ impl Grouper {
 
 pub(super) async fn run(input: Plan, keys: Vec<Slot>, calls: Vec<AggregateCall>, env: &Arc<Env>) -> Result<Vec<Lane>> {
     let (spec, columns) = Spec::new(&keys, calls)?;
-    let wanted = columns.into_iter().map(|slot| Wanted { coded: keys.contains(&slot), slot }).collect();
+    let wanted = columns.into_iter().map(|slot| Wanted::new(slot.clone(), keys.contains(&slot))).collect();
+    let top = input
+        .threshold()
+        .and_then(|top| Some((top.clone(), keys.iter().position(|key| Some(key.id) == top.group_key)?)));
     let inputs = execute_for(input, wanted, env).await?;
     let buckets = || Buckets::new((0..keys.len()).collect(), 1, env);
     let overflow = Arc::new(Overflow {
@@ -276,14 +288,16 @@ pub(super) async fn run(input: Plan, keys: Vec<Slot>, calls: Vec<AggregateCall>,
         rows: buckets(),
         states: buckets(),
         may_reorder: inputs.len() > 1 || spec.calls.is_empty(),
-        schedule: Mutex::new(Schedule { is_used: false, waiting: 0, most_waiting: WAITING_ROWS, due: 0..0, groups: 0 }),
+        schedule: Mutex::new(Schedule { is_used: false, most_bytes: WAITING_BYTES, due: None, groups: 0 }),
     });
-    let start = || Ok(Grouper { table: Table::new(&spec, env)?, overflow: overflow.clone(), rows_to_send_on: 0 });
+    let start = || {
+        Ok(Grouper { table: Table::new(&spec, env)?, overflow: overflow.clone(), rows_to_send_on: 0, top: top.clone() })
+    };
     let mut tables: Vec<_> =
         lanes::drain(inputs, start, Grouper::add, env).await?.into_iter().map(|grouper| grouper.table).collect();
 
     let groups: usize = tables.iter().map(Table::groups).sum();
-    if !overflow.schedule.lock().is_used && (tables.len() == 1 || groups <= LOCAL_GROUPS / 2) {
+    if !overflow.schedule.lock().is_used && (tables.len() == 1 || groups <= FEW_GROUPS) {
         let mut first = tables.remove(0);
         first.add_all(tables.into_iter().filter(|table| table.rows_seen > 0).map(Table::into_states), Form::States)?;
         return Ok(vec![lanes::from_iter(first.into_output()?.chunks(BATCH_ROWS).map(Ok))]);
@@ -293,7 +307,11 @@ pub(super) async fn run(input: Plan, keys: Vec<Slot>, calls: Vec<AggregateCall>,
         async move { overflow.add(&table.into_states()?, Form::States) }
     };
     lanes::join_all(tables.into_iter().map(flush).collect::<Vec<_>>(), env).await?;
-    Ok(lanes::share(BUCKETS, env.threads, move |bucket| Ok(overflow.finish(bucket)?.chunks(BATCH_ROWS).map(Ok))))
+    let filled = [overflow.states.finish()?, overflow.rows.finish()?];
+    let jobs = Filled::jobs(&[&filled[0], &filled[1]], env.threads);
+    Ok(lanes::share(jobs.len(), env.threads, move |job| {
+        Ok(overflow.group(&filled, jobs[job].clone())?.into_output()?.chunks(BATCH_ROWS).map(Ok))
+    }))
 }
 
 /// Sees all of its input before it passes any on, so that a `LIMIT` above cannot cut the totals short.
@@ -315,5 +333,5 @@ pub(super) async fn totals(
     }
     let totals = Program::compile(&outputs, &results, &sets, env.context.zone)?.run(&table.into_output()?)?;
     _ = env.totals.set(totals.to_record_batch()?);
-    Ok(vec![lanes::from_iter(held.take(0)?)])
+    Ok(vec![lanes::from_iter(held.finish()?.read(0..1))])
 }

@@ -8,7 +8,7 @@ use multiversion::multiversion;
 use num_traits::{AsPrimitive, PrimInt, WrappingSub};
 use pando_functions::columns::{self, Number};
 use pando_functions::with_integer;
-use pando_types::Result;
+use pando_types::{Result, fail};
 
 pub(super) type Coded = DictionaryArray<UInt32Type>;
 
@@ -16,7 +16,11 @@ pub(super) type Coded = DictionaryArray<UInt32Type>;
 const FEWEST_ROWS: usize = 1024;
 
 pub(super) fn coded(entries: ArrayRef, codes: Vec<u32>) -> Result<ArrayRef> {
-    Ok(Arc::new(Coded::try_new(codes.into(), entries)?))
+    if !codes.is_empty() && bounds(&codes).1 as usize >= entries.len() {
+        fail!(CORRUPTED_DATA, "A row names an entry that its dictionary lacks");
+    }
+    // SAFETY: each code is below the number of entries.
+    Ok(Arc::new(unsafe { Coded::new_unchecked(codes.into(), entries) }))
 }
 
 pub(super) fn as_coded(array: &ArrayRef) -> Option<&Coded> {
@@ -33,6 +37,7 @@ pub(super) struct Repeats {
 }
 
 const UNUSED: u32 = u32::MAX;
+const FEW_KEYS: usize = 512;
 
 impl Repeats {
     /// Works where each key is coded or is an integer from a narrow range, and they have fewer combinations than rows.
@@ -56,16 +61,41 @@ impl Repeats {
             };
         }
         let mut table = vec![UNUSED; size];
-        codes.iter().zip(0..rows as u32).rev().for_each(|(&code, row)| table[code as usize] = row);
+        if size > FEW_KEYS {
+            codes.iter().zip(0..rows as u32).rev().for_each(|(&code, row)| table[code as usize] = row);
+        } else {
+            // So few keys are nearly all met early, after which this branch is predictable, or the loop is over.
+            let mut unmet = size;
+            for (row, &code) in codes.iter().enumerate() {
+                if table[code as usize] == UNUSED {
+                    (table[code as usize], unmet) = (row as u32, unmet - 1);
+                    if unmet == 0 {
+                        break;
+                    }
+                }
+            }
+        }
         Some(Self { firsts: table.iter().copied().filter(|&row| row != UNUSED).collect(), codes, table })
     }
 
     /// Given a number for each group, gives each row its group's.
     pub fn spread(mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
         self.table.iter_mut().filter(|row| **row != UNUSED).zip(numbers).for_each(|(entry, number)| *entry = number);
-        self.codes.iter_mut().for_each(|code| *code = self.table[*code as usize]);
+        let (table, (chunks, rest)) = (&self.table[..], self.codes.as_chunks_mut::<8>());
+        chunks.iter_mut().for_each(|codes| *codes = codes.map(|code| table[code as usize]));
+        rest.iter_mut().for_each(|code| *code = table[*code as usize]);
         self.codes
     }
+}
+
+/// How far the greatest of some integers is from the least. For anything else, as far as can be.
+pub(super) fn range_of<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> i128 {
+    let ends = |array: &ArrayRef| match array.data_type().is_integer() {
+        true => with_integer!(array.data_type(), T => <[T; 2]>::from(bounds(T::slice(array))).map(i128::from)),
+        false => [0, i128::MAX],
+    };
+    let (low, high) = bounds(&arrays.flat_map(ends).collect::<Vec<_>>());
+    high.saturating_sub(low)
 }
 
 /// Gives the size of the values' range, if it is within `room`.
@@ -84,7 +114,7 @@ fn append_integers<T: PrimInt + WrappingSub + AsPrimitive<u32> + Into<i128>>(
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2+fma"))]
-fn bounds<T: PrimInt>(values: &[T]) -> (T, T) {
+pub(super) fn bounds<T: PrimInt>(values: &[T]) -> (T, T) {
     let (mut low, mut high) = (T::max_value(), T::min_value());
     for &value in values {
         (low, high) = (low.min(value), high.max(value));

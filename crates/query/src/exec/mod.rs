@@ -11,6 +11,7 @@ mod frames;
 mod join;
 mod keys;
 pub(crate) mod lanes;
+mod lengths;
 mod limit;
 mod memory;
 mod predicate;
@@ -25,7 +26,7 @@ mod window;
 
 use std::sync::Arc;
 
-pub(crate) use buckets::split;
+pub(crate) use buckets::Run;
 pub(crate) use env::{Env, Resources};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
@@ -50,11 +51,17 @@ struct Wanted {
     slot: Slot,
     /// Whether it may come as a dictionary and codes.
     coded: bool,
+    /// The column of a scan of parts whose strings' lengths this stands for.
+    length_of: Option<Id>,
 }
 
 impl Wanted {
+    fn new(slot: Slot, coded: bool) -> Self {
+        Self { slot, coded, length_of: None }
+    }
+
     fn all(slots: impl IntoIterator<Item = Slot>, coded: bool) -> Vec<Self> {
-        slots.into_iter().map(|slot| Self { slot, coded }).collect()
+        slots.into_iter().map(|slot| Self::new(slot, coded)).collect()
     }
 
     fn slots(wanted: &[Self]) -> Vec<Slot> {
@@ -68,6 +75,11 @@ fn position(columns: &[Slot], id: Id) -> usize {
 
 fn positions<'a>(columns: &[Slot], of: impl IntoIterator<Item = &'a Slot>) -> Vec<usize> {
     of.into_iter().map(|slot| position(columns, slot.id)).collect()
+}
+
+/// About how many bytes a row of these columns takes.
+fn row_width<'a>(columns: impl IntoIterator<Item = &'a Slot>) -> usize {
+    columns.into_iter().map(|slot| slot.ty.width().unwrap_or(32)).sum()
 }
 
 /// The columns of `plan` that any of `exprs` reads.
@@ -140,20 +152,28 @@ async fn filter(
 }
 
 async fn project(
-    input: Plan,
+    mut input: Plan,
     exprs: Vec<(Id, Expr)>,
     wanted: Vec<Wanted>,
     sets: Sets,
     env: &Arc<Env>,
 ) -> Result<Vec<Lane>> {
     let definition = |wanted: &Wanted| exprs.iter().find(|(id, _)| *id == wanted.slot.id).map(|(_, expr)| expr.clone());
-    let exprs: Vec<Expr> = wanted.iter().filter_map(definition).collect();
-    let read = read_by(&input, &exprs);
-    let program = Program::compile(&exprs, &read, &sets, env.context.zone)?;
+    let mut exprs: Vec<Expr> = wanted.iter().filter_map(definition).collect();
+    while let Node::Project(below) = &input.node
+        && below.iter().all(|(_, expr)| expr.as_column().is_some())
+    {
+        let renamed = below.iter().cloned().collect();
+        exprs.iter_mut().for_each(|expr| *expr = expr.substitute(&renamed));
+        input = input.inputs.remove(0);
+    }
+    let mut read =
+        if lengths::are_stored(&input) { lengths::instead_of_strings(&mut exprs, &[], env)? } else { Vec::new() };
     let is_passed_flat = |slot: &Slot| {
         exprs.iter().zip(&wanted).any(|(expr, wanted)| !wanted.coded && expr.as_column() == Some(slot.id))
     };
-    let read = read.into_iter().map(|slot| Wanted { coded: !is_passed_flat(&slot), slot }).collect();
+    read.extend(read_by(&input, &exprs).into_iter().map(|slot| Wanted::new(slot.clone(), !is_passed_flat(&slot))));
+    let program = Program::compile(&exprs, &Wanted::slots(&read), &sets, env.context.zone)?;
     let coded: Vec<bool> = wanted.iter().map(|wanted| wanted.coded).collect();
     Ok(lanes::map(execute_for(input, read, env).await?, move |batch| program.run_coded(&batch, &coded)))
 }

@@ -56,9 +56,9 @@ impl Built {
         let mut numbers = Vec::with_capacity(count);
         for batch in batches.iter().map(|batch| batch.pick(&shape.right_keys)) {
             match batch.columns.iter().fold(None, |all, key| NullBuffer::union(all.as_ref(), key.nulls())) {
-                None => numbers.extend(keys.insert(&batch)?),
+                None => numbers.extend(keys.insert_each(&batch)?),
                 Some(nulls) => {
-                    let mut of_valid = keys.insert(&batch.filter(nulls.inner())?)?.into_iter();
+                    let mut of_valid = keys.insert_each(&batch.filter(nulls.inner())?)?.into_iter();
                     numbers
                         .extend(nulls.iter().map(|valid| valid.then(|| of_valid.next()).flatten().unwrap_or(MISSING)));
                 }

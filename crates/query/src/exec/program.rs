@@ -199,6 +199,16 @@ impl Values {
         Ok(self.flat[step].insert(Datum { array: flattened(&array)?, constant }).clone())
     }
 
+    fn truth(&mut self, step: usize) -> Result<BooleanBuffer> {
+        match as_coded(&self.as_given(step).array).filter(|coded| coded.values().len() < self.rows) {
+            Some(coded) => {
+                let entries = Datum::from(coded.values().clone()).truth(coded.values().len());
+                Ok(bits::look_up(coded.keys().values(), &entries))
+            }
+            None => Ok(self.flat(step)?.truth(self.rows)),
+        }
+    }
+
     fn batch(&mut self, steps: &[usize]) -> Result<Batch> {
         let rows = self.rows;
         Ok(Batch { columns: steps.iter().map(|&step| self.flat(step)?.into_array(rows)).collect::<Result<_>>()?, rows })
@@ -316,8 +326,7 @@ impl Program {
     /// The rows for which every output is true.
     pub fn passing(&self, input: &Batch) -> Result<BooleanBuffer> {
         let mut values = self.evaluate(input)?;
-        let truths =
-            self.outputs.iter().map(|&step| Ok(values.flat(step)?.truth(input.rows))).collect::<Result<Vec<_>>>()?;
+        let truths = self.outputs.iter().map(|&step| values.truth(step)).collect::<Result<Vec<_>>>()?;
         Ok(truths.into_iter().reduce(|all, next| &all & &next).unwrap_or_else(|| all_bits(true, input.rows)))
     }
 }

@@ -2,18 +2,20 @@
 //! other columns only for the rows that are left.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt};
-use pando_storage::{Morsel, MorselReader, bits};
+use pando_functions::columns::{self, Number};
+use pando_storage::{Morsel, MorselReader, Predicate, Subject, Test as Known, bits};
 use pando_types::{Field, Result, fail};
 
 use super::coded::coded;
 use super::program::Filter;
-use super::{Env, Lane, Program, Sets, Threshold, Translator, Wanted, lanes, positions};
+use super::{Env, Lane, Program, Sets, Threshold, Translator, Wanted, lanes, lengths, positions};
 use crate::batch::Batch;
-use crate::plan::{Expr, Scan, Slot};
+use crate::plan::{Expr, Id, Scan, Slot};
 use crate::{Progress, RowSource, Source};
 
 /// A table with fewer rows is read by one thread, and so always in the same order.
@@ -43,24 +45,34 @@ pub(super) async fn read(
     let translator =
         Translator { columns: &scan.columns, schema: Some(&snapshot.schema), sets: &sets, zone: env.context.zone };
     let mut morsels = snapshot.plan(&translator.all_of(&conditions), scan.is_final)?;
-    let name_of = |slot: &Slot| {
-        scan.columns.iter().find(|(_, own)| own.id == slot.id).map(|(name, _)| name.clone()).unwrap_or_default()
-    };
-    let threshold = scan.threshold.as_ref().map(|threshold| (name_of(&threshold.column), threshold.clone()));
+    let name_of =
+        |id: Id| scan.columns.iter().find(|(_, own)| own.id == id).map(|(name, _)| name.clone()).unwrap_or_default();
+    let threshold = scan.threshold.as_ref().map(|threshold| (name_of(threshold.column.id), threshold.clone()));
     if let Some((column, threshold)) = &threshold {
         threshold.put_promising_first(&mut morsels, column);
     }
-    let test = |(inputs, conditions): (Vec<Slot>, Vec<Expr>)| {
+    let input = |wanted: &Wanted| Input {
+        name: name_of(wanted.length_of.unwrap_or(wanted.slot.id)),
+        is_length: wanted.length_of.is_some(),
+        may_be_coded: wanted.coded,
+    };
+    let groups = cheapest_first(conditions, &scan);
+    let last_of_strings = groups.iter().rposition(|(inputs, _)| inputs.iter().any(|slot| slot.ty.width().is_none()));
+    let test = |(index, (mut inputs, mut conditions)): (usize, (Vec<Slot>, Vec<Expr>))| {
         let can_fail = conditions.iter().any(|condition| condition.can_fail() || condition.is_volatile());
-        Ok(Test {
-            columns: inputs.iter().map(name_of).collect(),
-            program: Program::compile(&conditions, &inputs, &sets, env.context.zone)?,
-            can_fail,
-        })
+        let needle = needle_of(&translator.all_of(&conditions)).map(|(column, bytes)| Needle::new(column, bytes));
+        // Strings that the query gives are expanded anyway, unless a later condition is likely to leave few of them.
+        let given: Vec<_> =
+            wanted.iter().map(|wanted| wanted.slot.id).filter(|_| Some(index) >= last_of_strings).collect();
+        let mut read = lengths::instead_of_strings(&mut conditions, &given, env)?;
+        inputs.retain(|slot| read.iter().all(|length| length.length_of != Some(slot.id)));
+        read.extend(Wanted::all(inputs, true));
+        let program = Program::compile(&conditions, &Wanted::slots(&read), &sets, env.context.zone)?;
+        Ok(Test { inputs: read.iter().map(input).collect(), program, can_fail, needle })
     };
     let reader = Reader {
-        tests: cheapest_first(conditions, &scan).into_iter().map(test).collect::<Result<_>>()?,
-        outputs: wanted.iter().map(|wanted| (name_of(&wanted.slot), wanted.coded)).collect(),
+        tests: groups.into_iter().enumerate().map(test).collect::<Result<_>>()?,
+        outputs: wanted.iter().map(input).collect(),
         row_bytes: scan.columns.iter().map(|(_, slot)| slot.ty.width().unwrap_or(16) as u64).sum(),
         progress: env.context.progress.clone(),
         threshold,
@@ -108,17 +120,59 @@ fn cheapest_first(conditions: Vec<Expr>, scan: &Scan) -> Vec<(Vec<Slot>, Vec<Exp
 }
 
 struct Test {
-    columns: Vec<String>,
+    inputs: Vec<Input>,
     program: Program,
     /// Or is random. Either way it must see exactly the rows that are left.
     can_fail: bool,
+    needle: Option<Needle>,
+}
+
+struct Input {
+    name: String,
+    /// Whether only the lengths of its strings are wanted.
+    is_length: bool,
+    may_be_coded: bool,
+}
+
+/// Bytes that a column has in every row that passes. Storage finds them faster than it can put the strings together.
+struct Needle {
+    column: String,
+    bytes: Vec<u8>,
+    /// Cleared once too many rows turn out to have them, since those are then expanded twice.
+    pays: AtomicBool,
+}
+
+fn needle_of(predicate: &Predicate) -> Option<(&str, &[u8])> {
+    match predicate {
+        Predicate::And(all) => all.iter().filter_map(needle_of).max_by_key(|(_, bytes)| bytes.len()),
+        Predicate::Test(Subject::Column(name), Known::Contains { bytes, .. }) => Some((name.as_str(), &bytes[..])),
+        Predicate::Test(Subject::Column(name), Known::In(values)) if values.len() == 1 => {
+            Some((name.as_str(), values[0].as_bytes()?))
+        }
+        _ => None,
+    }
+    .filter(|(_, bytes)| bytes.len() > 1)
+}
+
+impl Needle {
+    fn new(column: &str, bytes: &[u8]) -> Self {
+        Self { column: column.to_owned(), bytes: bytes[..bytes.len().min(32)].to_vec(), pays: AtomicBool::new(true) }
+    }
+
+    fn narrow(&self, reader: &MorselReader, mask: Option<&BooleanBuffer>) -> Result<Option<BooleanBuffer>> {
+        let search = || reader.containing(&self.column, mask, &self.bytes);
+        let found = self.pays.load(Ordering::Relaxed).then(search).transpose()?.flatten();
+        if found.as_ref().is_some_and(|found| found.count_set_bits() > reader.rows() / 2) {
+            self.pays.store(false, Ordering::Relaxed);
+        }
+        Ok(found)
+    }
 }
 
 struct Reader {
     tests: Vec<Test>,
     threshold: Option<(String, Arc<Threshold>)>,
-    /// Each with whether it may be coded.
-    outputs: Vec<(String, bool)>,
+    outputs: Vec<Input>,
     row_bytes: u64,
     progress: Arc<Progress>,
 }
@@ -141,31 +195,45 @@ impl Reader {
             }
             mask.take_if(|_| rows == reader.rows());
             let Some(test) = tests.next() else { break rows };
-            mask = Some(test.apply(&reader, mask.as_ref(), rows)?);
+            mask = Some(test.apply(&reader, mask.as_ref())?);
         };
-        let columns =
-            self.outputs.iter().map(|(name, may_be_coded)| column(&reader, name, mask.as_ref(), *may_be_coded));
+        let columns = self.outputs.iter().map(|output| output.read(&reader, mask.as_ref()));
         Ok(Batch { columns: columns.collect::<Result<_>>()?, rows })
     }
 }
 
 impl Test {
-    fn apply(&self, reader: &MorselReader, mask: Option<&BooleanBuffer>, rows: usize) -> Result<BooleanBuffer> {
-        if let ([only], false) = (self.columns.as_slice(), self.can_fail) {
-            return reader.test(only, mask, &|values| {
+    fn apply(&self, reader: &MorselReader, mask: Option<&BooleanBuffer>) -> Result<BooleanBuffer> {
+        let needle = self.needle.as_ref().filter(|_| !self.can_fail);
+        let narrowed = needle.map(|needle| needle.narrow(reader, mask)).transpose()?.flatten();
+        if let Some(none) = narrowed.as_ref().filter(|narrowed| !narrowed.has_true()) {
+            return Ok(none.clone());
+        }
+        let mask = narrowed.as_ref().or(mask);
+        if let ([Input { name, is_length: false, .. }], false) = (self.inputs.as_slice(), self.can_fail) {
+            return reader.test(name, mask, &|values| {
                 self.program.passing(&Batch { rows: values.len(), columns: vec![values.clone()] })
             });
         }
-        let columns = self.columns.iter().map(|name| column(reader, name, mask, true)).collect::<Result<_>>()?;
-        let passed = self.program.passing(&Batch { columns, rows })?;
+        let columns = self.inputs.iter().map(|input| input.read(reader, mask)).collect::<Result<_>>()?;
+        let passed = self
+            .program
+            .passing(&Batch { columns, rows: mask.map_or(reader.rows(), BooleanBuffer::count_set_bits) })?;
         Ok(mask.map_or(passed.clone(), |mask| bits::scatter(&passed, mask)))
     }
 }
 
-fn column(reader: &MorselReader, name: &str, mask: Option<&BooleanBuffer>, may_be_coded: bool) -> Result<ArrayRef> {
-    match may_be_coded.then(|| reader.dictionary(name, mask)).transpose()?.flatten() {
-        Some((entries, codes)) => coded(entries, codes),
-        None => reader.read(name, mask),
+impl Input {
+    fn read(&self, reader: &MorselReader, mask: Option<&BooleanBuffer>) -> Result<ArrayRef> {
+        if self.is_length {
+            let (lengths, codes) = reader.lengths(&self.name, mask)?;
+            let lengths = u64::array(columns::map(&lengths, u64::from));
+            return codes.map_or(Ok(lengths.clone()), |codes| coded(lengths, codes));
+        }
+        match self.may_be_coded.then(|| reader.dictionary(&self.name, mask)).transpose()?.flatten() {
+            Some((entries, codes)) => coded(entries, codes),
+            None => reader.read(&self.name, mask),
+        }
     }
 }
 

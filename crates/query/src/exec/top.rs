@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 
 use super::memory::Reservation;
 use super::sort::Order;
-use super::{BATCH_ROWS, Env, Lane, execute, lanes};
+use super::{BATCH_ROWS, Env, Lane, Wanted, execute, execute_for, lanes, row_width};
+use crate::Source;
 use crate::batch::Batch;
-use crate::plan::{Plan, Slot, SortKey};
+use crate::plan::{Id, Node, Plan, Slot, SortKey};
 
 /// A larger limit takes a whole sort, which can spill.
 pub(super) const MAX_ROWS: usize = 1_000_000;
@@ -22,10 +23,17 @@ pub(super) const MAX_ROWS: usize = 1_000_000;
 /// Rows are taken in pieces of about this many at first, so that there is soon a bar to hold the rest against.
 const FIRST_PIECE_ROWS: usize = 1024;
 
+/// With a limit this small and other columns this wide, the bar is found first, from the first key alone.
+const FEW_ROWS: usize = 1000;
+const WIDE_ROW_BYTES: usize = 64;
+
 /// The first key of the worst row that is sure to be good enough so far.
 pub(crate) struct Threshold {
     /// As the scan knows it.
     pub column: Slot,
+    /// As a `GROUP BY` between the two knows it, which then raises the bar: the top-k sees no group until all are done.
+    pub(super) group_key: Option<Id>,
+    limit: usize,
     direction: Direction,
     bar: Mutex<Option<Bar>>,
 }
@@ -41,6 +49,14 @@ pub(super) struct Bar {
 impl Threshold {
     pub(super) fn bar(&self) -> Option<Bar> {
         self.bar.lock().clone()
+    }
+
+    /// Takes the first keys of some rows, or of some groups, that the top-k will get.
+    pub(super) fn offer(&self, keys: ArrayRef) {
+        let rows = Batch { rows: keys.len(), columns: vec![keys] };
+        if let Some(&last) = Order(vec![(0, self.direction)]).of(&rows, Given::Shuffled).get(self.limit - 1) {
+            self.raise(rows.columns[0].slice(last as usize, 1));
+        }
     }
 
     fn raise(&self, array: ArrayRef) {
@@ -140,22 +156,53 @@ impl Best {
 }
 
 pub(super) async fn run(mut input: Plan, keys: Vec<SortKey>, limit: usize, env: &Arc<Env>) -> Result<Vec<Lane>> {
-    let (order, limit) = (Order::new(&keys, &input.outputs()), limit.max(1));
-    let origin = input.origin_of(keys[0].column.id, false);
-    let column = Slot { id: origin.unwrap_or(keys[0].column.id), ..keys[0].column.clone() };
-    let threshold = Arc::new(Threshold { column, direction: order.0[0].1, bar: Mutex::default() });
+    let (order, limit, first) = (Order::new(&keys, &input.outputs()), limit.max(1), &keys[0].column);
+    let (group_key, origin) = match group_key_of(&input, first.id) {
+        Some((key, rows)) => (Some(key), rows.origin_of(key, false)),
+        None => (None, input.origin_of(first.id, false)),
+    };
+    let (column, direction) = (Slot { id: origin.unwrap_or(first.id), ..first.clone() }, order.0[0].1);
+    let threshold = Arc::new(Threshold { column, group_key, limit, direction, bar: Mutex::default() });
     if origin.is_some() {
         input.watch(threshold.clone());
+        if group_key.is_none() && limit <= FEW_ROWS && row_width(&input.outputs()) >= WIDE_ROW_BYTES && repeats(&input)
+        {
+            let keys = execute_for(input.clone(), Wanted::all([first.clone()], false), env).await?;
+            best_of(keys, Order(vec![(0, direction)]), &threshold, env).await?;
+        }
     }
+    let best = best_of(execute(input, env).await?, order, &threshold, env).await?;
+    Ok(vec![lanes::from_iter(best.into_iter().flat_map(|best| best.chunks(BATCH_ROWS)).map(Ok))])
+}
+
+async fn best_of(inputs: Vec<Lane>, order: Order, threshold: &Arc<Threshold>, env: &Env) -> Result<Vec<Batch>> {
     let start = || {
-        let reservation = env.memory.reserve("ORDER BY with LIMIT");
+        let (reservation, limit) = (env.memory.reserve("ORDER BY with LIMIT"), threshold.limit);
         Ok(Best { order: order.clone(), limit, threshold: threshold.clone(), held: Vec::new(), rows: 0, reservation })
     };
-    let mut each = lanes::drain(execute(input, env).await?, start, Best::add, env).await?;
+    let mut each = lanes::drain(inputs, start, Best::add, env).await?;
     let mut all = each.remove(0);
     all.held.extend(each.into_iter().flat_map(|best| best.held));
     if !all.held.is_empty() {
         all.trim()?;
     }
-    Ok(vec![lanes::from_iter(all.held.into_iter().flat_map(|best| best.chunks(BATCH_ROWS)).map(Ok))])
+    Ok(all.held)
+}
+
+/// The key of `GROUP BY` that a column is, if every group gets here, and the rows that are grouped.
+fn group_key_of(plan: &Plan, id: Id) -> Option<(Id, &Plan)> {
+    match &plan.node {
+        Node::Project(exprs) => group_key_of(&plan.inputs[0], exprs.iter().find(|(own, _)| *own == id)?.1.as_column()?),
+        Node::Aggregate { keys, .. } => keys.iter().any(|key| key.id == id).then(|| (id, &plan.inputs[0])),
+        _ => None,
+    }
+}
+
+/// Whether reading a table through `plan` twice gives the same rows, and is cheap. A named table is pinned once.
+fn repeats(plan: &Plan) -> bool {
+    match &plan.node {
+        Node::Scan(scan) => scan.name.is_some() && !scan.is_final && matches!(scan.source, Some(Source::Parts(_))),
+        Node::Filter(conditions) if row_width(&super::read_by(plan, conditions)) >= WIDE_ROW_BYTES / 2 => false,
+        node => !node.exprs().iter().any(|expr| expr.is_volatile()) && repeats(&plan.inputs[0]),
+    }
 }

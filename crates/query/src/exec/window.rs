@@ -8,7 +8,7 @@ use pando_functions::columns::Number;
 use pando_storage::{Direction, Given};
 use pando_types::{Result, Value, fail};
 
-use super::buckets::{BUCKETS, Buckets};
+use super::buckets::{BUCKETS, Buckets, Filled};
 use super::frames::{self, Layout};
 use super::sort::Order;
 use super::{BATCH_ROWS, Env, Lane, execute, lanes, positions};
@@ -43,9 +43,12 @@ pub(super) async fn run(input: Plan, window: Window, env: &Arc<Env>) -> Result<V
     let add: fn(&mut Arc<Buckets>, Batch) -> _ =
         if is_one_bucket { |buckets, batch| buckets.put(0, batch) } else { |buckets, batch| buckets.add(&batch) };
     lanes::drain(inputs, || Ok(buckets.clone()), add, env).await?;
-    Ok(lanes::share(if is_one_bucket { 1 } else { BUCKETS }, env.threads, move |bucket| {
+    let buckets = buckets.finish()?;
+    let jobs =
+        if is_one_bucket { std::iter::once(0..BUCKETS).collect() } else { Filled::jobs(&[&buckets], env.threads) };
+    Ok(lanes::share(jobs.len(), env.threads, move |job| {
         let (mut reservation, mut batches) = (memory.reserve("a window's partitions"), Vec::new());
-        for batch in buckets.take(bucket)? {
+        for batch in buckets.read(jobs[job].clone()) {
             let batch = batch?;
             reservation.resize(reservation.size() + windower.order.bytes_for(&batch))?;
             batches.push(batch);

@@ -335,6 +335,13 @@ impl Plan {
         }
     }
 
+    pub fn threshold(&self) -> Option<&Arc<Threshold>> {
+        match &self.node {
+            Node::Scan(scan) => scan.threshold.as_ref(),
+            _ => self.inputs.first()?.threshold(),
+        }
+    }
+
     /// Whether `test` holds for a node of this plan, or of a subquery in it.
     pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
         test(&self.node)

@@ -12,7 +12,8 @@ use crate::tables::random_table;
 /// Rows and keys: no rows, one batch, dense keys, dictionaries, and more groups than a lane's own table holds.
 const SHAPES: [(usize, u32); 5] = [(0, 1), (300, 20), (40_000, 7), (100_000, 3000), (300_000, 1_000_000)];
 const SPILLING: usize = 4 << 20;
-const KEYS: [&[&str]; 6] = [&["dense"], &["sparse"], &["text"], &["note"], &["text", "dense"], &["note", "sparse", "value"]];
+const KEYS: [&[&str]; 6] =
+    [&["dense"], &["sparse"], &["text"], &["note"], &["text", "dense"], &["note", "sparse", "value"]];
 
 fn one_table() -> impl Iterator<Item = Engines> {
     SHAPES.into_iter().zip(0..).map(|((rows, keys), seed)| Engines::new(vec![random_table("a", seed, rows, keys)]))
@@ -53,7 +54,8 @@ async fn sorting_with_and_without_a_limit() {
     for engines in one_table() {
         for (index, keys) in KEYS.map(|keys| named("a", &[keys, &["id"]].concat())).iter().enumerate() {
             let (ascending, nulls_first) = (index % 3 == 0, index % 2 == 1);
-            let way = [["DESC", "ASC"][usize::from(ascending)], ["LAST", "FIRST"][usize::from(nulls_first)]].join(" NULLS ");
+            let way =
+                [["DESC", "ASC"][usize::from(ascending)], ["LAST", "FIRST"][usize::from(nulls_first)]].join(" NULLS ");
             let order = keys.iter().map(|key| format!("{key} {way}")).collect::<Vec<_>>().join(", ");
             let sorted = engines.frame(0).sort(keys.iter().map(|key| col(key).sort(ascending, nulls_first)).collect());
             let (sorted, sql) = (sorted.unwrap(), format!("SELECT * FROM a ORDER BY {order}"));
@@ -88,14 +90,17 @@ async fn joining() {
         ("LEFT SEMI", JoinType::LeftSemi),
         ("LEFT ANTI", JoinType::LeftAnti),
     ];
-    let shapes = [(300, 0, 20), (0, 300, 20), (200, 300, 20), (60_000, 40, 50), (500, 90_000, 9000), (70_000, 110_000, 150_000)];
+    let shapes =
+        [(300, 0, 20), (0, 300, 20), (200, 300, 20), (60_000, 40, 50), (500, 90_000, 9000), (70_000, 110_000, 150_000)];
     for ((left, right, spread), seed) in shapes.into_iter().zip(0..) {
-        let engines = Engines::new(vec![random_table("a", seed, left, spread), random_table("b", !seed, right, spread)]);
+        let engines =
+            Engines::new(vec![random_table("a", seed, left, spread), random_table("b", !seed, right, spread)]);
         // Each shape meets every kind and every key, in other pairs than the last.
         for ((name, kind), keys) in kinds.into_iter().zip(KEYS.into_iter().cycle().skip(seed as usize)) {
             let pairs = || named("a", keys).into_iter().zip(named("b", keys));
             let on = pairs().map(|(a, b)| format!("{a} = {b}")).collect::<Vec<_>>().join(" AND ");
-            let shown = if name.contains(' ') { &["a_id", "a_note"][..] } else { &["a_id", "a_note", "b_id", "b_text"] };
+            let shown =
+                if name.contains(' ') { &["a_id", "a_note"][..] } else { &["a_id", "a_note", "b_id", "b_text"] };
             let plain = engines.frame(0).join_on(engines.frame(1), kind, pairs().map(|(a, b)| col(a).eq(col(b))));
             let sql = format!("SELECT {} FROM a {name} JOIN b ON {on}", shown.join(", "));
             engines.compare(&sql, &[0, SPILLING], plain.unwrap().select_columns(shown).unwrap(), Order::Any).await;
@@ -103,7 +108,9 @@ async fn joining() {
         for key in ["dense", "sparse", "text"] {
             let (a, b) = (format!("a_{key}"), format!("b_{key}"));
             let plain = engines.frame(0).join_on(engines.frame(1), JoinType::LeftSemi, [col(&a).eq(col(&b))]).unwrap();
-            engines.compare(&format!("SELECT * FROM a WHERE {a} IN (SELECT {b} FROM b)"), &[0], plain, Order::Any).await;
+            engines
+                .compare(&format!("SELECT * FROM a WHERE {a} IN (SELECT {b} FROM b)"), &[0], plain, Order::Any)
+                .await;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::{BooleanBuffer, Buffer};
-use multiversion::multiversion;
+use pando_types::kernels;
 
 use super::ints::{self, Ints};
 use super::wire::{Parsed, Reader, Writer};
@@ -42,7 +42,7 @@ pub fn scatter(bits: &BooleanBuffer, mask: &BooleanBuffer) -> BooleanBuffer {
 }
 
 /// For each code, the bit of `table` that it names.
-pub(super) fn look_up(codes: &[u32], table: &BooleanBuffer) -> BooleanBuffer {
+pub fn look_up(codes: &[u32], table: &BooleanBuffer) -> BooleanBuffer {
     match table.count_set_bits() {
         0 => BooleanBuffer::new_unset(codes.len()),
         all if all == table.len() => BooleanBuffer::new_set(codes.len()),
@@ -50,24 +50,14 @@ pub(super) fn look_up(codes: &[u32], table: &BooleanBuffer) -> BooleanBuffer {
         most if most + 1 == table.len() => !&equal(codes, (!table).set_indices().sum::<usize>() as u32),
         _ => {
             let table: Vec<bool> = table.iter().collect();
-            BooleanBuffer::collect_bool(codes.len(), |row| table[codes[row] as usize])
+            kernels::test(codes, |code| table[code as usize])
         }
     }
 }
 
 /// Where `values` equal `wanted`.
-#[multiversion(targets = "simd")]
 pub fn equal<T: Copy + PartialEq>(values: &[T], wanted: T) -> BooleanBuffer {
-    #[inline(always)]
-    fn word<T: Copy + PartialEq>(values: &[T], wanted: T) -> u64 {
-        values.iter().enumerate().fold(0, |word, (bit, &value)| word | u64::from(value == wanted) << bit)
-    }
-    let (whole, rest) = values.as_chunks::<64>();
-    let mut words = vec![word(rest, wanted); whole.len() + 1];
-    for (out, values) in words.iter_mut().zip(whole) {
-        *out = word(values, wanted);
-    }
-    from_words(words, values.len())
+    kernels::test(values, |value| value == wanted)
 }
 
 #[inline]

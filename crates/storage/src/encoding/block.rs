@@ -214,6 +214,18 @@ impl Block {
         Ok(strings.dictionary(rows)?.map(|(entries, codes)| (Arc::new(entries) as ArrayRef, codes)))
     }
 
+    /// For a block of strings without NULLs: some lengths and, with a dictionary, each selected row's index into them.
+    pub fn lengths(&self, rows: &Selection) -> Option<(Vec<u32>, Option<Vec<u32>>)> {
+        let (Values::Strings(strings), None) = (&self.values, &self.valid) else { return None };
+        Some(strings.lengths(rows))
+    }
+
+    /// For each selected row, whether its string contains `needle`, if the block has a quick way to tell.
+    pub fn containing(&self, rows: &Selection, needle: &[u8]) -> Result<Option<BooleanBuffer>, Malformed> {
+        let Values::Strings(strings) = &self.values else { return Ok(None) };
+        strings.containing(rows, needle)
+    }
+
     /// A bit for each row of the selection's range, set if the row is selected and passes. `test` sees dictionary
     /// entries or the values of runs where the block has them, and so may see values of rows that are not selected.
     pub fn test<E: From<Malformed>>(

@@ -3,9 +3,8 @@
 //! Entries are numbered in the order in which they first come up. So where many rows bring a new one, a bit for each row
 //! can say so, and only the other rows need a number.
 
-use std::hint::select_unpredictable;
-
 use arrow::buffer::BooleanBuffer;
+use pando_types::kernels::spread;
 
 use super::bits;
 use super::ints::{self, Ints};
@@ -48,18 +47,9 @@ impl Codes {
 
     pub fn select(&self, rows: &Selection) -> Vec<u32> {
         let Some(new) = &self.new else { return self.others.select(rows) };
-        let range = rows.range();
-        let (before, new) = (new.slice(0, range.start).count_set_bits(), new.slice(range.start, range.len()));
-        let mut others = self.others.decode(range.start - before..range.end - before - new.count_set_bits());
-        others.push(0);
-        let (mut codes, mut next, mut other) = (vec![0; range.len()], before as u32, 0);
-        for (codes, word) in codes.chunks_mut(64).zip(new.bit_chunks().iter_padded()) {
-            for (bit, code) in codes.iter_mut().enumerate() {
-                let is_new = word >> bit & 1 == 1;
-                *code = select_unpredictable(is_new, next, others[other]);
-                (next, other) = (next + u32::from(is_new), other + usize::from(!is_new));
-            }
-        }
-        rows.keep(codes)
+        let (mut codes, is_new) = (vec![0; rows.count()], rows.bits(new));
+        spread(&rows.among(new).map(|entry| entry as u32), &is_new, &mut codes);
+        spread(&self.others.select(&rows.among(&!new)), &!&is_new, &mut codes);
+        codes
     }
 }

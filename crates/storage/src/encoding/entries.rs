@@ -5,6 +5,8 @@
 
 use arrow::array::BinaryViewArray;
 use arrow::buffer::{BooleanBuffer, Buffer};
+use memchr::arch::all::packedpair::HeuristicFrequencyRank;
+use memchr::memmem::FinderBuilder;
 
 use super::ints::{self, Ints};
 use super::prefixes::Prefixes;
@@ -151,6 +153,41 @@ impl Entries {
         array(views.collect(), text)
     }
 
+    pub fn lengths(&self, wanted: &Selection) -> Vec<u32> {
+        let mut lengths = self.symbols.as_deref().map_or(&self.rest.lengths, |(lengths, _)| lengths).select(wanted);
+        if let Some(prefixes) = &self.prefixes {
+            lengths.iter_mut().zip(prefixes.lengths(wanted)).for_each(|(length, prefix)| *length += prefix);
+        }
+        lengths
+    }
+
+    /// The entries that contain `needle`. One search goes through the text of all, and no string is put together.
+    pub fn containing(&self, needle: &[u8]) -> Parsed<BooleanBuffer> {
+        let all = Selection::all(0..self.len());
+        let (mut ends, text) = match self.symbols.as_deref() {
+            None => (self.rest.lengths.select(&all), self.rest.bytes.clone()),
+            Some((lengths, table)) => {
+                let lengths = lengths.select(&all);
+                let text = table.expand(&self.rest.gather(&all)?, sum(&lengths))?;
+                (lengths, text)
+            }
+        };
+        let total = ints::accumulate(&mut ends) as usize;
+        let text = text.get(..total).ok_or(Malformed("strings do not match their lengths"))?;
+        let finder = FinderBuilder::new().build_forward_with_ranker(Frequencies::in_sample_of(text), needle);
+        let (mut marks, mut entry, mut from) = (vec![false; ends.len()], 0, 0);
+        while let Some(start) = finder.find(&text[from..]).map(|found| from + found).filter(|&start| start < total) {
+            entry += ends[entry..].iter().take_while(|&&end| end as usize <= start).count();
+            from = ends[entry] as usize;
+            marks[entry] = start + needle.len() <= from;
+        }
+        if let Some(prefixes) = &self.prefixes {
+            let start = |entry: usize| entry.checked_sub(1).map_or(0, |before| ends[before] as usize);
+            prefixes.mark_containing(needle, |entry| &text[start(entry)..ends[entry] as usize], &mut marks)?;
+        }
+        Ok(super::bits::equal(&marks, true))
+    }
+
     /// Writes the kept entries without expanding them. `false`, with nothing written, unless they are FSST.
     pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<bool> {
         let Some((lengths, table)) = self.symbols.as_deref() else { return Ok(false) };
@@ -158,6 +195,25 @@ impl Entries {
         Prefixes::write_kept(self.prefixes.as_ref(), &kept, out)?;
         write_fsst_head(&lengths.select(&kept), table, out);
         self.rest.write_kept(&kept, out).map(|()| true)
+    }
+}
+
+/// Lets a search look first for the two bytes of its needle that are rarest in this very text.
+struct Frequencies([u8; 256]);
+
+impl Frequencies {
+    fn in_sample_of(text: &[u8]) -> Self {
+        let mut counts = [0u8; 256];
+        text.iter()
+            .take(2048)
+            .for_each(|&byte| counts[usize::from(byte)] = counts[usize::from(byte)].saturating_add(1));
+        Self(counts)
+    }
+}
+
+impl HeuristicFrequencyRank for Frequencies {
+    fn rank(&self, byte: u8) -> u8 {
+        self.0[usize::from(byte)].min(200)
     }
 }
 

@@ -101,14 +101,8 @@ impl<F: Float> Floats<F> {
         let Some(Scaling { exponents, places, exceptions }) = &self.scaling else { return self.numbers.read(rows) };
         let mut values = self.numbers.select(rows);
         unscale::<F>(&mut values, *exponents);
-        let range = rows.range();
-        let within = places.slice(range.start, range.len());
-        if within.has_true() {
-            let before = places.slice(0, range.start).count_set_bits();
-            let mask = rows.mask().map(|mask| bits::gather(mask, &within));
-            let exceptions =
-                exceptions.select(&Selection::new(before..before + within.count_set_bits(), mask.as_ref()));
-            rows.bits(places).set_indices().zip(exceptions).for_each(|(row, bits)| values[row] = bits);
+        if places.has_true() {
+            pando_types::kernels::spread(&exceptions.select(&rows.among(places)), &rows.bits(places), &mut values);
         }
         values.into()
     }

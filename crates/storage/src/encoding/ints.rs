@@ -165,14 +165,7 @@ impl<T: Word> Ints<T> {
                 out.truncate(range.len());
                 out
             }
-            Self::Sparse { common, places, others } => {
-                let before = places.slice(0, range.start).count_set_bits();
-                let places = places.slice(range.start, range.len());
-                let others = others.decode(before..before + places.count_set_bits());
-                let mut values = vec![*common; range.len()];
-                places.set_indices().zip(others).for_each(|(row, other)| values[row] = other);
-                values
-            }
+            Self::Sparse { .. } => self.select(&Selection::all(range)),
             Self::Dictionary { values, codes } => translate(&codes.decode(range), values),
         }
     }
@@ -183,6 +176,11 @@ impl<T: Word> Ints<T> {
             Self::Plain(values) if rows.is_sparse() => rows.map(|row| values[row]),
             Self::Packed(packed) if rows.is_sparse() => rows.map(|row| packed.get(row)),
             Self::Dictionary { values, codes } => translate(&codes.select(rows), values),
+            Self::Sparse { common, places, others } => {
+                let mut values = vec![*common; rows.count()];
+                pando_types::kernels::spread(&others.select(&rows.among(places)), &rows.bits(places), &mut values);
+                values
+            }
             _ => rows.keep(self.decode(rows.range())),
         }
     }
@@ -212,9 +210,8 @@ impl<T: Word> Ints<T> {
                 out.finish()
             }
             Self::Sparse { common, places, others } => {
-                let before = places.slice(0, range.start).count_set_bits();
+                let mut values = others.select(&Selection::all(range.clone()).among(places));
                 let places = places.slice(range.start, range.len());
-                let mut values = others.decode(before..before + places.count_set_bits());
                 values.push(*common);
                 let passed = test(values)?;
                 let others = bits::scatter(&passed, &places);

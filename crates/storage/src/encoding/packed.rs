@@ -4,6 +4,7 @@
 //! neighbouring values sits at one shift in neighbouring words. Unpacking a row is then one shift and one mask on a
 //! whole vector, at any width, and the compiler emits it for whichever instructions the processor turns out to have.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
@@ -72,9 +73,9 @@ fn pack<T: Word>(values: &[T], frame: Frame<T>, words: &mut [T]) {
 }
 
 #[multiversion(targets = "simd")]
-fn unpack<T: Word>(words: &[T], frame: Frame<T>, out: &mut [T]) {
+fn unpack<T: Word>(words: &[T], frame: Frame<T>, out: &mut [MaybeUninit<T>]) {
     if frame.width == 0 {
-        return out.fill(frame.base);
+        return out.fill(MaybeUninit::new(frame.base));
     }
     let mask = T::max_value() >> (T::BITS - frame.width);
     for (row, out) in out.chunks_exact_mut(T::LANES).enumerate() {
@@ -82,12 +83,13 @@ fn unpack<T: Word>(words: &[T], frame: Frame<T>, out: &mut [T]) {
         let low = &words[at..at + T::LANES];
         if shift + frame.width <= T::BITS {
             for lane in 0..T::LANES {
-                out[lane] = (low[lane] >> shift & mask).wrapping_add(&frame.base);
+                out[lane].write((low[lane] >> shift & mask).wrapping_add(&frame.base));
             }
         } else {
             let high = &words[at + T::LANES..at + 2 * T::LANES];
             for lane in 0..T::LANES {
-                out[lane] = ((low[lane] >> shift | high[lane] << (T::BITS - shift)) & mask).wrapping_add(&frame.base);
+                let bits = low[lane] >> shift | high[lane] << (T::BITS - shift);
+                out[lane].write((bits & mask).wrapping_add(&frame.base));
             }
         }
     }
@@ -115,11 +117,13 @@ impl<T: Word> Packed<T> {
 
     pub fn decode(&self, range: Range<usize>) -> Vec<T> {
         let (first, skipped) = (range.start / CHUNK, range.start % CHUNK);
-        let mut values = vec![T::zero(); (skipped + range.len()).next_multiple_of(T::LANES)];
-        for (out, &(frame, start)) in values.chunks_mut(CHUNK).zip(&self.chunks[first..]) {
+        let length = (skipped + range.len()).next_multiple_of(T::LANES);
+        let (mut values, chunks) = (Vec::with_capacity(length), &self.chunks[first..][..length.div_ceil(CHUNK)]);
+        for (out, &(frame, start)) in values.spare_capacity_mut()[..length].chunks_mut(CHUNK).zip(chunks) {
             unpack(&self.words[start..], frame, out);
         }
-        values.truncate(skipped + range.len());
+        // SAFETY: there is a frame for each chunk, and `unpack` fills all of one that is a whole number of rows.
+        unsafe { values.set_len(skipped + range.len()) };
         values.drain(..skipped);
         values
     }

@@ -1,10 +1,11 @@
 //! The beginnings that neighbouring strings share, as addresses and paths do in a sorted table.
 
 use arrow::buffer::Buffer;
+use pando_types::kernels::append;
 
 use super::ints::{self, Ints};
 use super::selection::Selection;
-use super::strung::{PADDING, Strung, append};
+use super::strung::{PADDING, Strung};
 use super::wire::{Parsed, Reader, Writer};
 
 /// This many neighbours get one prefix.
@@ -64,6 +65,38 @@ impl Prefixes {
         ints::write(&numbers, out);
         out.count(used.count());
         texts.write_kept(&used, out)
+    }
+
+    /// The length of each wanted string's prefix.
+    pub fn lengths(&self, wanted: &Selection) -> Vec<u32> {
+        ints::translate(&self.numbers.select(wanted), &self.texts.lengths.decode(0..self.texts.count))
+    }
+
+    /// Marks the strings in which `needle` starts within the prefix. `ending` gives the rest of each.
+    pub fn mark_containing<'a>(
+        &self,
+        needle: &[u8],
+        ending: impl Fn(usize) -> &'a [u8],
+        marks: &mut [bool],
+    ) -> Parsed<()> {
+        // For each prefix, what an ending may start with in order to complete the needle.
+        let completions = |ends: &[u32]| -> Vec<&[u8]> {
+            let prefix = &self.texts.bytes[ends[0] as usize..ends[1] as usize];
+            match memchr::memmem::find(prefix, needle) {
+                Some(_) => vec![b""],
+                None => (1..needle.len())
+                    .filter(|&cut| prefix.ends_with(&needle[..cut]))
+                    .map(|cut| &needle[cut..])
+                    .collect(),
+            }
+        };
+        let completions: Vec<_> = self.texts.offsets()?.windows(2).map(completions).collect();
+        if completions.iter().any(|some| !some.is_empty()) {
+            for (string, number) in self.numbers.decode(0..marks.len()).into_iter().enumerate() {
+                marks[string] |= completions[number as usize].iter().any(|rest| ending(string).starts_with(rest));
+            }
+        }
+        Ok(())
     }
 
     /// Puts the wanted strings together from their `endings`, and adds to their `lengths`. The result is padded.

@@ -3,15 +3,15 @@
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
-use arrow::array::{Array, BinaryViewArray, ByteView};
+use arrow::array::{Array, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use foldhash::fast::RandomState;
+use pando_types::kernels::{hash_bytes, mix, prefetch, repacked, same_bytes};
 
 use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
 use super::ints::{self, renumber};
 use super::selection::Selection;
-use super::strung::{PADDING, append};
 use super::wire::{Parsed, Reader, Writer};
 
 /// A dictionary pays for its codes when at most this share of the rows is distinct.
@@ -32,7 +32,8 @@ pub struct StringWriter {
 impl StringWriter {
     pub fn write(&mut self, strings: &BinaryViewArray, compress: bool, out: &mut Writer) {
         let is_scattered = strings.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_BYTES;
-        let strings = &is_scattered.then(|| gathered(strings)).flatten().unwrap_or_else(|| strings.clone());
+        // Sorting leaves strings far apart in memory. Fetching them first spares each later pass the waiting.
+        let strings = &if is_scattered { repacked(strings) } else { strings.clone() };
         if self.blocks_to_skip > 0 {
             self.blocks_to_skip -= 1;
         } else {
@@ -52,22 +53,6 @@ impl StringWriter {
     }
 }
 
-/// The same strings, side by side. Sorting leaves them far apart in memory. This loop does little else than fetch them, so
-/// the processor waits for many at once, where each later pass would wait for each in turn.
-fn gathered(strings: &BinaryViewArray) -> Option<BinaryViewArray> {
-    let buffers: Vec<&[u8]> = strings.data_buffers().iter().map(Buffer::as_slice).collect();
-    let mut views = strings.views().to_vec();
-    let total = u32::try_from(strings.total_buffer_bytes_used()).ok()?;
-    let mut text = Vec::with_capacity(total as usize + 2 * PADDING);
-    for row in BooleanBuffer::collect_bool(views.len(), |row| views[row] as u32 > INLINE).set_indices() {
-        let view = ByteView::from(views[row]);
-        views[row] = view.with_buffer_index(0).with_offset(text.len() as u32).as_u128();
-        append(&mut text, &buffers[view.buffer_index as usize][view.offset as usize..], view.length as usize);
-    }
-    // SAFETY: each long view now points at the copy of its bytes, and the short ones are unchanged.
-    Some(unsafe { BinaryViewArray::new_unchecked(views.into(), [Buffer::from_vec(text)], None) })
-}
-
 fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {
     out.byte(1);
     out.count(entries);
@@ -76,19 +61,21 @@ fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {
 
 /// The row where each distinct string first comes up, and for each row the index of its string in that list.
 pub fn find_repeats(strings: &BinaryViewArray) -> (Vec<u32>, Vec<u32>) {
-    let (views, hasher) = (strings.views().as_ref(), RandomState::default());
+    let (views, seed) = (strings.views().as_ref(), RandomState::default().hash_one(0));
     let hash = |(row, &view): (usize, &u128)| match view as u32 {
-        ..=INLINE => hasher.hash_one(view) as u32,
-        _ => hasher.hash_one(strings.value(row)) as u32,
+        ..=INLINE => mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64) as u32,
+        _ => hash_bytes(strings.value(row), seed) as u32,
     };
     // Each row's hash gives way to its code.
     let mut codes: Vec<u32> = views.iter().enumerate().map(hash).collect();
-    let same =
-        |a: usize, b: usize| views[a] == views[b] || views[a] as u32 > INLINE && strings.value(a) == strings.value(b);
+    let same = |a: usize, b: usize| {
+        views[a] == views[b] || views[a] as u32 > INLINE && same_bytes(strings.value(a), strings.value(b))
+    };
     // Open addressing. The bits of a hash that pick a slot are replaced, in the slot, by a first row plus one.
     let mut slots = vec![0u32; (4 * views.len()).next_power_of_two()];
     let (mut firsts, low_bits) = (Vec::new(), slots.len() - 1);
     for row in 0..views.len() {
+        prefetch(&slots, codes[(row + 8).min(views.len() - 1)] as usize & low_bits);
         let (mut slot, tag) = (codes[row] as usize & low_bits, codes[row] as usize & !low_bits);
         codes[row] = loop {
             let held = slots[slot] as usize;
@@ -138,12 +125,35 @@ impl Strings {
         let Some(codes) = &self.codes else { return Ok(None) };
         let (mut codes, size) = (codes.select(rows), self.entries.len());
         // With this many rows nearly every entry is used, and finding the others would cost more than it saves.
-        if rows.count() >= self.rows / 4 * 3 || rows.count() > 8 * size || self.expanded.get().is_some() {
+        let enough = if rows.range().len() == self.rows { size.saturating_sub(1) } else { 8 * size };
+        if rows.count() >= enough.min(self.rows / 4 * 3) || self.expanded.get().is_some() {
             let entries = self.expanded.get_or_init(|| self.entries.read(&Selection::all(0..size)));
             return Ok(Some((entries.clone()?, codes)));
         }
         let used = renumber(&mut codes, size);
         Ok(Some((self.entries.read(&Selection::new(0..size, Some(&used)))?, codes)))
+    }
+
+    /// The lengths of some strings and, with a dictionary, each selected row's index into them.
+    pub fn lengths(&self, rows: &Selection) -> (Vec<u32>, Option<Vec<u32>>) {
+        match &self.codes {
+            Some(codes) => (self.entries.lengths(&Selection::all(0..self.entries.len())), Some(codes.select(rows))),
+            None => (self.entries.lengths(rows), None),
+        }
+    }
+
+    /// For each selected row, whether it contains `needle`. `None` where looking at its own string costs no more.
+    pub fn containing(&self, rows: &Selection, needle: &[u8]) -> Parsed<Option<BooleanBuffer>> {
+        let size = self.entries.len();
+        if rows.count() < self.rows / 8 || size < self.rows / 16 || self.expanded.get().is_some() {
+            return Ok(None);
+        }
+        let found = self.entries.containing(needle)?;
+        Ok(Some(match &self.codes {
+            Some(_) if !found.has_true() => BooleanBuffer::new_unset(rows.count()),
+            Some(codes) => super::bits::look_up(&codes.select(rows), &found),
+            None => rows.bits(&found),
+        }))
     }
 
     /// Writes a block of the kept rows without expanding any string, where the encoding allows that.

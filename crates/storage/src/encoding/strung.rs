@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use arrow::buffer::Buffer;
+use pando_types::kernels::append;
 
 use super::ints::{self, Ints};
 use super::selection::Selection;
@@ -76,17 +77,6 @@ impl Strung {
     pub fn write_kept(&self, kept: &Selection, out: &mut Writer) -> Parsed<()> {
         self.gather(kept).map(|bytes| Self::write(&self.lengths.select(kept), &bytes, out))
     }
-}
-
-/// Appends the first `length` bytes of `text`. Copying a fixed size and cutting it back is quicker than an exact copy.
-#[inline(always)]
-pub fn append(out: &mut Vec<u8>, text: &[u8], length: usize) {
-    let end = out.len() + length;
-    match text.first_chunk::<{ 2 * PADDING }>() {
-        Some(head) if length <= head.len() => out.extend_from_slice(head),
-        _ => out.extend_from_slice(&text[..length]),
-    }
-    out.truncate(end);
 }
 
 pub fn sum(lengths: &[u32]) -> usize {

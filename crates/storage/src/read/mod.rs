@@ -10,6 +10,7 @@ use itertools::Itertools;
 use pando_types::{Result, Value};
 
 pub(crate) use self::span::{Change, Source, Span, SpanReader};
+use crate::encoding::{Block, Selection};
 use crate::index::{self, Trust};
 use crate::merge::Purpose;
 use crate::merge::slices::{self, Cuts, Slice};
@@ -203,8 +204,31 @@ impl MorselReader {
 
     /// Where the block has a dictionary of strings and no NULL: distinct strings, and each selected row's index in them.
     pub fn dictionary(&self, column: &str, mask: Option<&BooleanBuffer>) -> Result<Option<(ArrayRef, Vec<u32>)>> {
+        self.encoded(column, mask)?.map_or(Ok(None), |(block, rows)| Ok(block.dictionary(&rows)?))
+    }
+
+    /// For a column of strings without NULLs: the selected rows' lengths, or some lengths and each row's index in them.
+    pub fn lengths(&self, column: &str, mask: Option<&BooleanBuffer>) -> Result<(Vec<u32>, Option<Vec<u32>>)> {
+        match self.encoded(column, mask)?.and_then(|(block, rows)| block.lengths(&rows)) {
+            Some(lengths) => Ok(lengths),
+            None => Ok((arrow::array::AsArray::as_binary_view(&self.read(column, mask)?).lengths().collect(), None)),
+        }
+    }
+
+    /// Narrows the mask to the rows whose string contains `needle`, if that is quicker than reading the strings.
+    pub fn containing(
+        &self,
+        column: &str,
+        mask: Option<&BooleanBuffer>,
+        needle: &[u8],
+    ) -> Result<Option<BooleanBuffer>> {
+        let Some((block, rows)) = self.encoded(column, mask)? else { return Ok(None) };
+        Ok(block.containing(&rows, needle)?.map(|found| mask.map_or(found.clone(), |mask| bits::scatter(&found, mask))))
+    }
+
+    fn encoded(&self, column: &str, mask: Option<&BooleanBuffer>) -> Result<Option<(Arc<Block>, Selection)>> {
         match (self.schema.stored(column), self.direct()) {
-            (Ok(column), Some(span)) => span.dictionary(column, mask),
+            (Ok(column), Some(span)) => span.encoded(column, mask),
             _ => Ok(None),
         }
     }

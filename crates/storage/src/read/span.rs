@@ -253,9 +253,9 @@ impl SpanReader {
         Ok(Some(self.alive.as_ref().map_or(passed.clone(), |alive| bits::gather(&passed, alive))))
     }
 
-    pub fn dictionary(&self, column: &Column, mask: Option<&BooleanBuffer>) -> Result<Option<(ArrayRef, Vec<u32>)>> {
-        let Some(block) = self.current_block(column)? else { return Ok(None) };
-        Ok(block.dictionary(&self.selection(mask))?)
+    /// The block that holds the column's values as they are, if one does, and the rows of it that `mask` selects.
+    pub fn encoded(&self, column: &Column, mask: Option<&BooleanBuffer>) -> Result<Option<(Arc<Block>, Selection)>> {
+        Ok(self.current_block(column)?.map(|block| (block, self.selection(mask))))
     }
 }
 

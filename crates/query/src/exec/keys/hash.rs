@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::row::{RowConverter, SortField};
 use pando_functions::columns::{self, INLINE_BYTES};
 use pando_types::Result;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use pando_types::kernels::{hash_bytes, mix};
 
 use super::with_bits;
 use crate::batch::flattened;
@@ -20,18 +20,12 @@ pub(super) fn table_seed() -> u64 {
 }
 
 #[inline(always)]
-pub(super) fn mix(bits: u64) -> u64 {
-    let product = u128::from(bits) * 0x9E37_79B9_7F4A_7C15;
-    product as u64 ^ (product >> 64) as u64
-}
-
-#[inline(always)]
 pub(super) fn hash_string(strings: &BinaryViewArray, row: usize, seed: u64) -> u64 {
     let view = strings.views()[row];
     if view as u32 as usize <= INLINE_BYTES {
         mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64)
     } else {
-        xxh3_64_with_seed(strings.value(row), seed)
+        hash_bytes(strings.value(row), seed)
     }
 }
 
@@ -48,7 +42,7 @@ fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
     } else {
         let rows = RowConverter::new(vec![SortField::new(array.data_type().clone())])?
             .convert_columns(std::slice::from_ref(array))?;
-        rows.iter().map(|row| xxh3_64_with_seed(row.data(), 0)).collect()
+        rows.iter().map(|row| hash_bytes(row.data(), 0)).collect()
     };
     if let Some(nulls) = array.nulls() {
         (!nulls.inner()).set_indices().for_each(|row| hashes[row] = 0);
@@ -58,9 +52,29 @@ fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
 
 /// For each row, a number below `parts` that depends only on its keys and the salt.
 pub(in crate::exec) fn parts_of(keys: &[ArrayRef], rows: usize, parts: usize, salt: u64) -> Result<Vec<u32>> {
-    let mut combined = vec![mix(!salt); rows];
-    for key in keys {
-        combined.iter_mut().zip(hashes_of(key)?).for_each(|(combined, hash)| *combined = mix(*combined ^ hash));
+    let (start, part) = (mix(!salt), |hash: u64| (((mix(hash) >> 32) * parts as u64) >> 32) as u32);
+    let is_plain =
+        |key: &ArrayRef| key.null_count() == 0 && key.data_type().primitive_width().is_some_and(|bytes| bytes <= 8);
+    if let [only] = keys
+        && is_plain(only)
+    {
+        return Ok(with_bits!(only, bits => columns::map(&bits, |bits| part(absorb(start, bits)))));
     }
-    Ok(columns::map(&combined, |hash| (((mix(hash) >> 32) * parts as u64) >> 32) as u32))
+    let mut combined = vec![start; rows];
+    for key in keys {
+        match is_plain(key) {
+            true => with_bits!(key, bits => absorb_each(&mut combined, &bits)),
+            false => absorb_each(&mut combined, &hashes_of(key)?),
+        }
+    }
+    Ok(columns::map(&combined, part))
+}
+
+#[inline(always)]
+fn absorb(hash: u64, next: impl Into<u64>) -> u64 {
+    mix(hash ^ next.into())
+}
+
+fn absorb_each<T: Copy + Into<u64>>(hashes: &mut [u64], next: &[T]) {
+    hashes.iter_mut().zip(next).for_each(|(hash, &next)| *hash = absorb(*hash, next));
 }

@@ -10,14 +10,15 @@ mod words;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 pub(super) use hash::parts_of;
 use pando_functions::columns::{self, Number};
 use pando_types::{DataType, Result, with_nulls};
 use strings::Strings;
+pub(super) use words::widest_direct_range;
 use words::{Word, Words};
 
 use super::coded::{Repeats, as_coded};
@@ -27,15 +28,21 @@ use crate::batch::{Batch, flattened};
 /// The number of a key that the table doesn't have.
 pub(super) const MISSING: u32 = u32::MAX;
 
-/// Keys are looked up this many at a time, so that the slots that the first pass fetches are still cached in the second.
-const CHUNK: usize = 1024;
+/// Keys are looked up this many at a time, so that what is fetched for them is still cached when it is read.
+const CHUNK: usize = 256;
+const CACHED_SLOTS: usize = 1 << 18;
+
+/// A table is kept very sparse for as long as it fits the cache, since each collision costs a mispredicted branch.
+fn slots_for(keys: usize) -> usize {
+    (6 * keys).clamp(16, CACHED_SLOTS).max(2 * keys + keys / 2).next_power_of_two()
+}
 
 pub(crate) struct KeyTable {
     columns: Vec<Column>,
     /// None if the key is one string, whose own number then serves.
     steps: Vec<Step>,
-    /// The distinct keys in the order of their numbers, with strings as theirs.
-    kept: Vec<Batch>,
+    /// How many keys have been inserted one by one, as opposed to those that were found equal by their codes.
+    pub(super) lookups: usize,
     /// For a table that outlives the operator that built it.
     pub(super) reservation: Option<Reservation>,
 }
@@ -49,7 +56,7 @@ struct Column {
 }
 
 struct Step {
-    /// Each column's index, and the lowest bit of its field.
+    /// Each column's index, and the lowest bit of its field, which in a Nullable one marks a NULL.
     fields: Vec<(usize, u32)>,
     table: Table,
 }
@@ -117,13 +124,13 @@ impl KeyTable {
         };
         let is_one_string = matches!(columns.as_slice(), [only] if only.strings.is_some() && !only.nullable);
         let steps = if is_one_string { Vec::new() } else { layouts.into_iter().map(step).collect() };
-        Ok(Self { columns, steps, kept: Vec::new(), reservation: None })
+        Ok(Self { columns, steps, lookups: 0, reservation: None })
     }
 
     pub fn len(&self) -> usize {
         match self.steps.last().map(|step| &step.table) {
-            Some(Table::Narrow(words)) => words.len(),
-            Some(Table::Wide(words)) => words.len(),
+            Some(Table::Narrow(words)) => words.keys().len(),
+            Some(Table::Wide(words)) => words.keys().len(),
             None => self.columns[0].strings.as_ref().map_or(0, Strings::len),
         }
     }
@@ -145,8 +152,7 @@ impl KeyTable {
             Table::Wide(words) => words.bytes(),
         };
         let strings = self.columns.iter().flat_map(|column| &column.strings).map(Strings::bytes);
-        let kept = self.columns.iter().map(|column| self.len() * column.value_bits() as usize / 8);
-        self.steps.iter().map(step).chain(strings).chain(kept).sum()
+        self.steps.iter().map(step).chain(strings).sum()
     }
 
     /// Each row's number. NULL is a key like any other.
@@ -171,7 +177,9 @@ impl KeyTable {
         Ok(columns::test(&self.find(keys)?, |number| number != MISSING))
     }
 
-    fn insert_each(&mut self, keys: &Batch) -> Result<Vec<u32>> {
+    /// [`Self::insert`], with new keys numbered in the order of their rows.
+    pub fn insert_each(&mut self, keys: &Batch) -> Result<Vec<u32>> {
+        self.lookups += keys.rows;
         // A dictionary's unused entries must not become keys.
         let keys = if self.steps.is_empty() { &keys.flattened()? } else { keys };
         let numbered = |(Column { converter, strings, .. }, array): (&mut Column, &ArrayRef)| {
@@ -186,16 +194,12 @@ impl KeyTable {
         if self.steps.is_empty() {
             return Ok(into_numbers(numbered));
         }
-        let (mut numbers, mut new_rows) = (Vec::new(), Vec::new());
+        let mut numbers = Vec::new();
         for Step { fields, table } in &mut self.steps {
-            new_rows.clear();
             numbers = match table {
-                Table::Narrow(words) => words.insert(&pack(&self.columns, fields, &numbered, &numbers), &mut new_rows),
-                Table::Wide(words) => words.insert(&pack(&self.columns, fields, &numbered, &numbers), &mut new_rows),
+                Table::Narrow(words) => words.insert(&pack(&self.columns, fields, &numbered, &numbers)),
+                Table::Wide(words) => words.insert(&pack(&self.columns, fields, &numbered, &numbers)),
             };
-        }
-        if !new_rows.is_empty() {
-            self.kept.push(numbered.take(new_rows)?);
         }
         Ok(numbers)
     }
@@ -235,12 +239,17 @@ impl KeyTable {
     }
 
     fn keys_from(&self, strings: Vec<Option<BinaryViewArray>>) -> Result<Vec<ArrayRef>> {
-        if self.kept.is_empty() && !self.steps.is_empty() {
-            return Ok(self.columns.iter().map(|column| arrow::array::new_empty_array(&column.arrow)).collect());
+        // Each step's keys hold the numbers of the step before, so they are taken apart from the last to the first.
+        let (mut unpacked, mut rows) = (vec![None; self.columns.len()], None);
+        for (index, Step { fields, table }) in self.steps.iter().enumerate().rev() {
+            let has_previous = index > 0;
+            rows = match table {
+                Table::Narrow(words) => unpack(&self.columns, fields, words.keys(), rows, has_previous, &mut unpacked)?,
+                Table::Wide(words) => unpack(&self.columns, fields, words.keys(), rows, has_previous, &mut unpacked)?,
+            };
         }
-        let kept = (!self.kept.is_empty()).then(|| Batch::concat(&self.kept)).transpose()?;
         let restore = |(index, (column, strings)): (usize, (&Column, Option<BinaryViewArray>))| {
-            let numbers = kept.as_ref().map(|kept| &kept.columns[index]);
+            let numbers = unpacked[index].as_ref();
             let values: ArrayRef = match (strings, &column.converter) {
                 (None, _) => return Ok(numbers.expect("a number is packed by a step").clone()),
                 (Some(strings), None) => Arc::new(strings),
@@ -250,6 +259,7 @@ impl KeyTable {
                 }
             };
             let Some(numbers) = numbers else { return Ok(values) };
+            // Under a NULL is the number 0, which names a string as soon as there is any row.
             Ok(columns::add_nulls(arrow::compute::take(&values, &with_nulls(numbers, None), None)?, numbers.nulls()))
         };
         self.columns.iter().zip(strings).enumerate().map(restore).collect()
@@ -284,23 +294,57 @@ macro_rules! with_bits {
 use with_bits;
 
 fn pack<W: Word>(columns: &[Column], fields: &[(usize, u32)], numbered: &Batch, previous: &[u32]) -> Vec<W> {
-    fn add<W: Word, T: Copy + Into<u64>>(words: &mut Vec<W>, values: &[T], shift: u32) {
-        if words.is_empty() {
-            *words = columns::map(values, |value| W::from(value.into()));
-            return;
+    fn add<W: Word, T: Copy + Into<u64>>(words: &mut Vec<W>, values: &[T], shift: usize) {
+        let widened = |value: T| <W as From<u64>>::from(value.into());
+        match (words.is_empty(), shift) {
+            (true, 0) => *words = columns::map(values, widened),
+            (true, _) => *words = columns::map(values, |value| widened(value) << 1),
+            // Shifting 128 bits by a number that is known only at run time takes several steps.
+            (false, 32) => words.iter_mut().zip(values).for_each(|(word, &value)| *word = *word | widened(value) << 32),
+            (false, _) => {
+                words.iter_mut().zip(values).for_each(|(word, &value)| *word = *word | widened(value) << shift)
+            }
         }
-        words.iter_mut().zip(values).for_each(|(word, &value)| *word = *word | W::from(value.into()) << shift);
     }
     let mut words = Vec::new();
     add(&mut words, previous, 0);
     for &(index, shift) in fields {
-        let (array, bits) = (&numbered.columns[index], columns[index].value_bits());
-        with_bits!(array, values => add(&mut words, &values, shift));
-        if let Some(nulls) = array.nulls().filter(|_| columns[index].nullable) {
-            let (value, flag) = (W::from(u64::MAX >> (64 - bits)) << shift, W::from(1) << (shift + bits));
-            (!nulls.inner()).set_indices().for_each(|row| words[row] = words[row] | value | flag);
+        let (array, column, shift) = (&numbered.columns[index], &columns[index], shift as usize);
+        with_bits!(array, values => add(&mut words, &values, shift + usize::from(column.nullable)));
+        if let Some(nulls) = array.nulls().filter(|_| column.nullable) {
+            let below = (W::one() << shift) - W::one();
+            (!nulls.inner()).set_indices().for_each(|row| words[row] = words[row] & below | W::one() << shift);
         }
     }
-    words.resize(numbered.rows, W::from(0));
+    words.resize(numbered.rows, W::zero());
     words
+}
+
+/// Undoes [`pack`] for the keys with the given numbers, or for all. Gives their numbers in the previous step.
+fn unpack<W: Word>(
+    columns: &[Column],
+    fields: &[(usize, u32)],
+    keys: &[W],
+    numbers: Option<Vec<u32>>,
+    has_previous: bool,
+    unpacked: &mut [Option<ArrayRef>],
+) -> Result<Option<Vec<u32>>> {
+    let picked = numbers.map(|numbers| columns::map(&numbers, |number| keys[number as usize]));
+    let words = picked.as_deref().unwrap_or(keys);
+    for &(index, shift) in fields {
+        let (column, shift) = (&columns[index], shift as usize);
+        let field = |word: W| -> u64 { (word >> (shift + usize::from(column.nullable))).as_() };
+        let values = match column.value_bits() {
+            8 => Buffer::from_vec(columns::map(words, |word| field(word) as u8)),
+            16 => Buffer::from_vec(columns::map(words, |word| field(word) as u16)),
+            32 => Buffer::from_vec(columns::map(words, |word| field(word) as u32)),
+            _ => Buffer::from_vec(columns::map(words, field)),
+        };
+        let nulls =
+            column.nullable.then(|| NullBuffer::new(columns::test(words, |word| (word >> shift).as_() & 1 == 0)));
+        let ty = if column.strings.is_some() { Arrow::UInt32 } else { column.arrow.clone() };
+        let data = ArrayData::builder(ty).len(words.len()).add_buffer(values).nulls(nulls).build()?;
+        unpacked[index] = Some(arrow::array::make_array(data));
+    }
+    Ok(has_previous.then(|| columns::map(words, |word| word.as_() as u32)))
 }

@@ -3,11 +3,13 @@
 use arrow::array::{Array, BinaryViewArray, ByteView};
 use arrow::buffer::Buffer;
 use pando_functions::columns::INLINE_BYTES;
+use pando_types::kernels::{append, prefetch, same_bytes};
 
 use super::hash::{hash_string, table_seed};
-use super::{CHUNK, MISSING};
+use super::{CHUNK, MISSING, slots_for};
 
 const LARGEST_BUFFER: usize = 16 << 20;
+const CACHED_STRINGS: usize = 16_384;
 
 #[derive(Clone, Copy)]
 struct Slot {
@@ -19,7 +21,7 @@ struct Slot {
 const EMPTY: Slot = Slot { hash: 0, number: MISSING };
 
 pub(super) struct Strings {
-    /// A power of two, at most half full.
+    /// A power of two.
     slots: Vec<Slot>,
     /// Arrow's views of the strings, by number.
     views: Vec<u128>,
@@ -50,10 +52,12 @@ impl Strings {
     }
 
     pub fn reserve(&mut self, strings: usize) {
-        if 2 * strings <= self.slots.len() {
+        // These slots are twice the size of those that hold only a number.
+        let size = slots_for(2 * strings) / 2;
+        if size <= self.slots.len() {
             return;
         }
-        let old = std::mem::replace(&mut self.slots, vec![EMPTY; (2 * strings).next_power_of_two()]);
+        let old = std::mem::replace(&mut self.slots, vec![EMPTY; size]);
         for slot in old.into_iter().filter(|slot| slot.number != MISSING) {
             let index = self.probe(slot.hash, |_| false);
             self.slots[index] = slot;
@@ -83,16 +87,28 @@ impl Strings {
             }
             let ByteView { length, buffer_index, offset, .. } = own.into();
             own as u64 == view as u64
-                && self.buffers[buffer_index as usize][offset as usize..][..length as usize] == *strings.value(row)
+                && same_bytes(
+                    &self.buffers[buffer_index as usize][offset as usize..][..length as usize],
+                    strings.value(row),
+                )
         })
     }
 
-    /// Hashes some rows, and fetches their home slots in a loop that waits for none of them.
+    /// Hashes some rows, and starts to fetch what each search will read, so that the waits for memory overlap.
     fn prepare(&self, strings: &BinaryViewArray, start: usize, hashes: &mut [u32]) {
         for (hash, row) in hashes.iter_mut().zip(start..) {
             *hash = (hash_string(strings, row, self.seed) >> 32) as u32;
+            prefetch(&self.slots, self.home(*hash));
         }
-        std::hint::black_box(hashes.iter().fold(0, |all, &hash| all | self.slots[self.home(hash)].number));
+        if self.len() > CACHED_STRINGS {
+            let at_home = |&hash: &u32| (self.slots[self.home(hash)].number as usize).min(self.len() - 1);
+            hashes.iter().map(at_home).for_each(|number| prefetch(&self.views, number));
+            for view in hashes.iter().map(|hash| ByteView::from(self.views[at_home(hash)])) {
+                let buffer =
+                    self.buffers.get(view.buffer_index as usize).filter(|_| view.length as usize > INLINE_BYTES);
+                buffer.into_iter().for_each(|buffer| prefetch(buffer, view.offset as usize));
+            }
+        }
     }
 
     pub fn insert(&mut self, strings: &BinaryViewArray) -> Vec<u32> {
@@ -104,7 +120,7 @@ impl Strings {
                 let index = self.slot_of(strings, row, *number);
                 if self.slots[index].number == MISSING {
                     self.slots[index] = Slot { hash: *number, number: self.len() as u32 };
-                    self.keep(strings.views()[row], strings.value(row));
+                    self.keep(strings.views()[row], strings.data_buffers());
                 }
                 *number = self.slots[index].number;
             }
@@ -123,13 +139,16 @@ impl Strings {
         numbers
     }
 
-    fn keep(&mut self, view: u128, bytes: &[u8]) {
-        if bytes.len() <= INLINE_BYTES {
+    #[inline(always)]
+    fn keep(&mut self, view: u128, buffers: &[Buffer]) {
+        let ByteView { length, buffer_index, offset, .. } = view.into();
+        if length as usize <= INLINE_BYTES {
             return self.views.push(view);
         }
-        if self.buffers.last().is_none_or(|last| last.capacity() - last.len() < bytes.len()) {
+        let (text, room) = (&buffers[buffer_index as usize][offset as usize..], length as usize + 64);
+        if self.buffers.last().is_none_or(|last| last.capacity() - last.len() < room) {
             let size = self.buffers.last().map_or(1024, |last| 2 * last.capacity()).min(LARGEST_BUFFER);
-            self.buffers.push(Vec::with_capacity(size.max(bytes.len())));
+            self.buffers.push(Vec::with_capacity(size.max(room)));
         }
         let index = self.buffers.len() - 1;
         self.views.push(
@@ -138,7 +157,7 @@ impl Strings {
                 .with_offset(self.buffers[index].len() as u32)
                 .as_u128(),
         );
-        self.buffers[index].extend_from_slice(bytes);
+        append(&mut self.buffers[index], text, length as usize);
     }
 
     pub fn to_array(&self) -> BinaryViewArray {

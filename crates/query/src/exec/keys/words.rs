@@ -1,14 +1,17 @@
 //! A hash table that numbers keys of 64 or 128 bits.
 //!
-//! Keys are looked up in two passes. The first tries each key's home slot without a branch, so the processor has many
-//! fetches from memory under way at once. The second sees to the few keys that were not at home.
+//! The slots hold only numbers, and the keys lie side by side in the order of those. Small slots let the table be mostly
+//! empty and still fit the cache, so that a key is nearly always in the first slot that is tried.
 
-use std::ops::{BitOr, Shl};
+use num_traits::{AsPrimitive, PrimInt};
+use pando_functions::columns;
+use pando_types::kernels::{mix, prefetch};
 
-use super::hash::{mix, table_seed};
-use super::{CHUNK, MISSING};
+use super::hash::table_seed;
+use super::{CACHED_SLOTS, CHUNK, MISSING, slots_for};
+use crate::exec::coded::bounds;
 
-pub(super) trait Word: Copy + Default + Eq + From<u64> + BitOr<Output = Self> + Shl<u32, Output = Self> {
+pub(super) trait Word: PrimInt + From<u64> + AsPrimitive<u64> {
     fn hash(self, seed: u64) -> u64;
 }
 
@@ -26,110 +29,149 @@ impl Word for u128 {
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Slot<W> {
-    key: W,
-    /// [`MISSING`] in an empty slot.
-    number: u32,
+/// The widest range of this many keys that is worth a slot for each value in it.
+pub(in crate::exec) fn widest_direct_range(keys: usize) -> usize {
+    (16 * keys).clamp(1 << 10, 1 << 20).max(4 * keys)
 }
 
 pub(super) struct Words<W> {
-    /// A power of two, at most half full.
-    slots: Vec<Slot<W>>,
-    len: usize,
+    /// A power of two. [`MISSING`] where empty.
+    slots: Vec<u32>,
+    keys: Vec<W>,
+    /// The least and the greatest key, for as long as there is a slot for each value between them. A key's own low bits
+    /// then name its slot, and nothing is hashed or compared.
+    direct: Option<(W, W)>,
+    expected: usize,
     seed: u64,
 }
 
 impl<W: Word> Default for Words<W> {
     fn default() -> Self {
-        Self { slots: vec![Self::empty(); 16], len: 0, seed: table_seed() }
+        let direct = Some((W::max_value(), W::zero()));
+        Self { slots: vec![MISSING; 16], keys: Vec::new(), direct, expected: 0, seed: table_seed() }
     }
 }
 
 impl<W: Word> Words<W> {
-    fn empty() -> Slot<W> {
-        Slot { key: W::default(), number: MISSING }
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
+    /// In the order of their numbers.
+    pub fn keys(&self) -> &[W] {
+        &self.keys
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(self.slots.as_slice())
-    }
-
-    #[inline(always)]
-    fn home(&self, key: W) -> usize {
-        (key.hash(self.seed) >> (self.slots.len().leading_zeros() + 1)) as usize
-    }
-
-    /// The slot that holds the key, or else the empty one where it belongs.
-    #[inline(always)]
-    fn slot_of(&self, key: W) -> usize {
-        let mut index = self.home(key);
-        while self.slots[index].number != MISSING && { self.slots[index].key } != key {
-            index = (index + 1) & (self.slots.len() - 1);
-        }
-        index
+        size_of_val(self.slots.as_slice()) + size_of_val(self.keys.as_slice())
     }
 
     pub fn reserve(&mut self, keys: usize) {
-        if 2 * keys <= self.slots.len() {
-            return;
-        }
-        let old = std::mem::replace(&mut self.slots, vec![Self::empty(); (2 * keys).next_power_of_two()]);
-        for slot in old.into_iter().filter(|slot| slot.number != MISSING) {
-            let index = self.slot_of(slot.key);
-            self.slots[index] = slot;
-        }
+        self.expected = keys;
+        self.keys.reserve(keys.saturating_sub(self.keys.len()));
     }
 
-    /// Fills in the numbers of the keys that are at home, and lists the rows for which `is_unsettled(found, vacant)`.
+    /// Fills in the slot where the search for each key starts. Once the table has outgrown the cache, also starts to
+    /// fetch what each search will read, so that the waits for memory overlap.
     #[inline(always)]
-    fn first_pass(
-        &self,
-        keys: &[W],
-        numbers: &mut [u32],
-        unsettled: &mut [u16; CHUNK],
-        is_unsettled: impl Fn(bool, bool) -> bool,
-    ) -> usize {
-        let mut count = 0;
-        for (row, (&key, number)) in keys.iter().zip(numbers).enumerate() {
-            let slot = self.slots[self.home(key)];
-            *number = slot.number;
-            unsettled[count % CHUNK] = row as u16;
-            count += usize::from(is_unsettled({ slot.key } == key, slot.number == MISSING));
+    fn find_homes(&self, keys: &[W], homes: &mut [u32]) {
+        let (shift, seed) = (self.slots.len().leading_zeros() + 1, self.seed);
+        homes.iter_mut().zip(keys).for_each(|(home, key)| *home = (key.hash(seed) >> shift) as u32);
+        if self.slots.len() > CACHED_SLOTS {
+            homes.iter().for_each(|&home| prefetch(&self.slots, home as usize));
+            let last = self.keys.len();
+            homes.iter().for_each(|&home| prefetch(&self.keys, last.min(self.slots[home as usize] as usize)));
         }
-        count
     }
 
-    /// Adds to `new_rows` the rows whose keys the table didn't have.
-    pub fn insert(&mut self, keys: &[W], new_rows: &mut Vec<u32>) -> Vec<u32> {
-        let (mut numbers, mut unsettled) = (vec![0; keys.len()], [0; CHUNK]);
-        for (chunk, (keys, numbers)) in keys.chunks(CHUNK).zip(numbers.chunks_mut(CHUNK)).enumerate() {
-            self.reserve(self.len + keys.len());
-            let count = self.first_pass(keys, numbers, &mut unsettled, |found, vacant| !found | vacant);
-            for row in unsettled[..count].iter().map(|&row| usize::from(row)) {
-                let index = self.slot_of(keys[row]);
-                if self.slots[index].number == MISSING {
-                    self.slots[index] = Slot { key: keys[row], number: self.len as u32 };
-                    self.len += 1;
-                    new_rows.push((chunk * CHUNK + row) as u32);
+    fn rebuild(&mut self, slots: usize) {
+        let (keys, mut homes) = (std::mem::take(&mut self.keys), [0; CHUNK]);
+        self.slots = vec![MISSING; slots];
+        for (keys, first) in keys.chunks(CHUNK).zip((0u32..).step_by(CHUNK)) {
+            match self.direct {
+                Some(_) => homes.iter_mut().zip(keys).for_each(|(home, key)| *home = key.as_() as u32),
+                None => self.find_homes(keys, &mut homes[..keys.len()]),
+            }
+            for (&home, number) in homes[..keys.len()].iter().zip(first..) {
+                let mut index = home as usize;
+                while self.slots[index & (slots - 1)] != MISSING {
+                    index += 1;
                 }
-                numbers[row] = self.slots[index].number;
+                self.slots[index & (slots - 1)] = number;
+            }
+        }
+        self.keys = keys;
+    }
+
+    /// Makes room for these keys if the table can stay direct, and otherwise turns to hashing for good.
+    fn stays_direct(&mut self, keys: &[W]) -> bool {
+        let Some((low, high)) = self.direct else { return false };
+        let (least, greatest) = bounds(keys);
+        let (low, high, count) = (low.min(least), high.max(greatest), self.expected.max(self.keys.len() + keys.len()));
+        let range = high.saturating_sub(low).to_usize().filter(|&range| range < widest_direct_range(count));
+        self.direct = range.map(|_| (low, high));
+        match range {
+            Some(range) if range < self.slots.len() => {}
+            Some(range) => self.rebuild((range + 1).next_power_of_two()),
+            None => self.rebuild(slots_for(self.expected.max(self.keys.len()))),
+        }
+        range.is_some()
+    }
+
+    pub fn insert(&mut self, keys: &[W]) -> Vec<u32> {
+        let mut numbers = vec![0; keys.len()];
+        if self.stays_direct(keys) {
+            let (mask, slots, known) = (self.slots.len() - 1, &mut self.slots[..], &mut self.keys);
+            for (number, &key) in numbers.iter_mut().zip(keys) {
+                let slot = &mut slots[key.as_() as usize & mask];
+                if *slot == MISSING {
+                    *slot = known.len() as u32;
+                    known.push(key);
+                }
+                *number = *slot;
+            }
+            return numbers;
+        }
+        for (keys, numbers) in keys.chunks(CHUNK).zip(numbers.chunks_mut(CHUNK)) {
+            if slots_for(self.keys.len() + keys.len()) > self.slots.len() {
+                self.rebuild(slots_for(self.keys.len() + keys.len()));
+            }
+            self.find_homes(keys, numbers);
+            let (mask, slots, known) = (self.slots.len() - 1, &mut self.slots[..], &mut self.keys);
+            for (number, &key) in numbers.iter_mut().zip(keys) {
+                let mut index = *number as usize;
+                *number = loop {
+                    let slot = &mut slots[index & mask];
+                    match known.get(*slot as usize) {
+                        Some(&held) if held == key => break *slot,
+                        Some(_) => index += 1,
+                        None => {
+                            *slot = known.len() as u32;
+                            known.push(key);
+                            break *slot;
+                        }
+                    }
+                };
             }
         }
         numbers
     }
 
     pub fn find(&self, keys: &[W]) -> Vec<u32> {
-        let (mut numbers, mut unsettled) = (vec![0; keys.len()], [0; CHUNK]);
+        let (mask, slots, known) = (self.slots.len() - 1, &self.slots[..], &self.keys[..]);
+        if let Some((low, high)) = self.direct {
+            let outside = |key: W| u32::from((key < low) | (key > high)) * MISSING;
+            return columns::map(keys, |key| slots[key.as_() as usize & mask] | outside(key));
+        }
+        let (mut numbers, last) = (vec![0; keys.len()], known.len() - 1);
         for (keys, numbers) in keys.chunks(CHUNK).zip(numbers.chunks_mut(CHUNK)) {
-            let count = self.first_pass(keys, numbers, &mut unsettled, |found, vacant| !found & !vacant);
-            for row in unsettled[..count].iter().map(|&row| usize::from(row)) {
-                numbers[row] = self.slots[self.slot_of(keys[row])].number;
+            self.find_homes(keys, numbers);
+            for (number, &key) in numbers.iter_mut().zip(keys) {
+                let mut index = *number as usize;
+                // One branch for both outcomes, since whether a key is there cannot be predicted.
+                *number = loop {
+                    let slot = slots[index & mask];
+                    if std::hint::select_unpredictable(slot == MISSING, key, known[last.min(slot as usize)]) == key {
+                        break slot;
+                    }
+                    index += 1;
+                };
             }
         }
         numbers

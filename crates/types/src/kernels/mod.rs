@@ -1,0 +1,22 @@
+//! The innermost loops that storage, functions and operators share.
+//!
+//! Each picks its vector instructions as it runs, and has a plain form for processors that lack them.
+
+mod masks;
+mod strings;
+
+pub use masks::{compact, spread, test};
+pub use strings::{append, concat, hash_bytes, mix, repacked, same_bytes, total_length};
+
+/// Starts to fetch a value into the cache, if there is one at `index`.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], index: usize) {
+    let address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint, which reads nothing and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,13 +1,16 @@
 //! Functions that gather a group's values, or count its distinct ones.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::fold::{Fold, folding, value_bytes};
+use super::fold::{Fold, encode, folding, value_bytes};
 use super::{Aggregate, AggregateCall, Declaration, Groups};
+use crate::columns::{INLINE_BYTES, Number};
 use crate::kernel::MANY;
 use crate::scalar::hash_rows;
+use crate::with_integer;
 
 type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
 
@@ -35,13 +38,35 @@ pub(super) fn row_value(arguments: &[ArrayRef], row: usize) -> Value {
     }
 }
 
+/// Numbers and short strings are kept as they are. As in ClickHouse, anything longer is known by a hash of 128 bits.
 struct ExactCount;
 
+fn identities(arguments: &[ArrayRef], rows: usize) -> Result<Vec<u128>> {
+    let mut bytes = Vec::new();
+    let of_values = |row: usize| {
+        bytes.clear();
+        encode(&row_value(arguments, row), &mut bytes).map(|()| xxh3_128(&bytes))
+    };
+    match arguments {
+        [only] if let Some(strings) = only.as_binary_view_opt() => {
+            let identity = |(row, &view): (usize, &u128)| {
+                if view as u32 as usize <= INLINE_BYTES { view } else { xxh3_128(strings.value(row)) }
+            };
+            Ok(strings.views().iter().enumerate().map(identity).collect())
+        }
+        [only] if only.data_type().is_integer() => {
+            Ok(with_integer!(only.data_type(), T => T::slice(only).iter().map(|&number| number as u128).collect()))
+        }
+        _ => (0..rows).map(of_values).collect(),
+    }
+}
+
 impl Fold for ExactCount {
-    type State = HashSet<Value>;
+    type State = HashSet<u128>;
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        groups.for_each(|row, group| states[group].extend([row_value(arguments, row)]));
+        let identities = identities(arguments, groups.rows())?;
+        groups.for_each(|row, group| _ = states[group].insert(identities[row]));
         Ok(())
     }
 
@@ -54,7 +79,7 @@ impl Fold for ExactCount {
     }
 
     fn heap_bytes(state: &Self::State) -> usize {
-        state.capacity() * state.iter().next().map_or(0, value_bytes)
+        state.capacity() * size_of::<u128>()
     }
 }
 

@@ -7,6 +7,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType as Arrow;
 use pando_types::{DataType, Result, Value, tuple_array, with_nulls};
 
+use super::picked::Picked;
 use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
 use crate::columns::{Datum, Number, bits_array};
 use crate::with_number;
@@ -94,7 +95,7 @@ impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
 }
 
 #[derive(Clone, Copy)]
-enum Rule {
+pub(super) enum Rule {
     First,
     Last,
     /// A row replaces the one held if its last argument compares this way.
@@ -105,6 +106,9 @@ fn chosen(call: &AggregateCall, arguments: usize, rule: Rule) -> Result<Aggregat
     call.count(arguments..=arguments)?;
     let types: Vec<_> = call.types().cloned().collect();
     let state = DataType::tuple(types.iter().cloned().chain([DataType::Bool]));
+    if Picked::suits(&types, rule) {
+        return Ok(Aggregate::new(types[0].clone(), state, move || Picked::new(types.clone(), rule)));
+    }
     Ok(Aggregate::new(types[0].clone(), state, move || Chosen {
         rule,
         types: types.clone(),

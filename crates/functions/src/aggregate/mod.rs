@@ -8,6 +8,7 @@ mod combinators;
 mod extremes;
 mod fold;
 mod keyed;
+mod picked;
 mod sequences;
 mod sketches;
 mod statistics;

@@ -10,7 +10,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::zip::zip;
 use pando_types::{DataType, Result, Value, default_array, fail};
 
-use crate::columns::{Datum, Number, all_bits, bits_array, fill_nulls};
+use crate::columns::{Datum, Number, all_bits, bits_array, compacted, fill_nulls};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -100,10 +100,13 @@ fn branches(call: &Call) -> Result<Kernel> {
 fn choose(condition: &BooleanBuffer, then: &Datum, otherwise: &Datum) -> Result<Datum> {
     let (then, otherwise) = (then.clone().without_bits(), otherwise.clone().without_bits());
     if then.array.data_type().is_primitive() && then.array.null_count() + otherwise.array.null_count() == 0 {
+        let (rows, chosen) = (condition.len(), condition.count_set_bits());
         return Ok(with_number!(then.array.data_type(), T => {
-            let (then, otherwise) = (then.numbers::<T>(), otherwise.numbers::<T>());
-            let pick = |(row, holds)| std::hint::select_unpredictable(holds, then(row), otherwise(row));
-            T::array(condition.iter().enumerate().map(pick).collect()).into()
+            let (then_values, others) = (T::slice(&then.array), T::slice(&otherwise.array));
+            let picked = if then.constant { vec![then_values[0]; chosen] } else { compacted(then_values, condition) };
+            let mut values = if otherwise.constant { vec![others[0]; rows] } else { others.to_vec() };
+            pando_types::kernels::spread(&picked, condition, &mut values);
+            T::array(values).into()
         }));
     }
     let operand = |datum: Datum| -> Box<dyn arrow::array::Datum> {

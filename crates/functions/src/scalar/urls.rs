@@ -67,7 +67,27 @@ fn after_protocol(url: &[u8]) -> &[u8] {
     url[scheme + usize::from(scheme > 0)..].strip_prefix(b"//").unwrap_or(url)
 }
 
+/// The domain of a web address that has nothing unusual before its path.
+fn usual_domain(url: &[u8]) -> Option<&[u8]> {
+    const IS_USUAL: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte < 128 {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'.' || byte == b'-';
+            byte += 1;
+        }
+        table
+    };
+    let rest = url.strip_prefix(b"https://").or_else(|| url.strip_prefix(b"http://"))?;
+    let (host, after) = rest.split_at(rest.iter().position(|&byte| !IS_USUAL[usize::from(byte)]).unwrap_or(rest.len()));
+    let has_inner_dot = host.iter().rev().position(|&byte| byte == b'.')? > 0;
+    (has_inner_dot && after.first().is_none_or(|&byte| byte == b'/')).then_some(host)
+}
+
 fn domain(url: &[u8]) -> &[u8] {
+    usual_domain(url).unwrap_or_else(|| any_domain(url))
+}
+
+fn any_domain(url: &[u8]) -> &[u8] {
     let authority = until(after_protocol(url), |rest| memchr3(b'/', b'?', b'#', rest));
     let host = until(&authority[memchr(b'@', authority).map_or(0, |at| at + 1)..], |host| memchr(b':', host));
     let is_stray = |byte: &u8| {

@@ -48,15 +48,21 @@ impl Binder {
             grouping.keys.iter().chain(calls.iter().flat_map(|(_, call)| &call.arguments)),
             scope,
         )?;
-        let (plan, set_number, key_exprs) = self.copy_for_each_set(plan, &grouping)?;
-
         let mut computed = Vec::new();
-        let key_slots = self.slots_for(key_exprs.into_iter().chain(set_number.clone()), &mut computed);
-        let calls = calls.into_iter().map(|(output, call)| self.planned_call(call, output, &mut computed)).collect();
-        let mut keys = key_slots.clone();
-        keys.sort_by_key(|slot| slot.id);
-        keys.dedup();
-        let plan = plan.extend(computed).then(Node::Aggregate { keys, calls });
+        let mut key_slots = self.slots_for(grouping.keys.iter().cloned(), &mut computed);
+        let calls: Vec<_> =
+            calls.into_iter().map(|(output, call)| self.planned_call(call, output, &mut computed)).collect();
+        let (mut plan, mut set_number) = (plan.extend(computed), None);
+        if grouping.sets.len() == 1 {
+            plan = plan.then(aggregation(&key_slots, calls));
+        } else {
+            // Grouping by all the keys first leaves far fewer rows to copy for each set.
+            let steps = calls.into_iter().map(|call| call.split(&self.ids)).collect::<Result<Vec<_>>>()?;
+            let (first_steps, second_steps) = steps.into_iter().unzip();
+            plan = plan.then(aggregation(&key_slots, first_steps));
+            (plan, key_slots) = self.copy_for_each_set(plan, &key_slots, &grouping)?;
+            (plan, set_number) = (plan.then(aggregation(&key_slots, second_steps)), key_slots.last().map(Slot::expr));
+        }
         let masks = groupings
             .into_iter()
             .map(|(id, keys)| Ok((id, self.grouping_mask(&keys, &grouping, set_number.as_ref())?)));
@@ -147,27 +153,20 @@ impl Binder {
         Ok(Grouping { sets: sets.iter().map(|set| keys.iter().map(|key| set.contains(key)).collect()).collect(), keys })
     }
 
-    /// With several grouping sets, gives each row once for each, with the set's number and its other keys blanked.
-    fn copy_for_each_set(&self, plan: Plan, grouping: &Grouping) -> Result<(Plan, Option<Expr>, Vec<Expr>)> {
-        if grouping.sets.len() == 1 {
-            return Ok((plan, None, grouping.keys.clone()));
-        }
+    /// Gives each row once for each grouping set. The new keys are blank where the set lacks them, and end with its number.
+    fn copy_for_each_set(&self, plan: Plan, keys: &[Slot], grouping: &Grouping) -> Result<(Plan, Vec<Slot>)> {
         let (plan, numbers) = self.with_columns(plan, [numbers_array(1..=grouping.sets.len() as u64)]);
         let number = self.ids.slot(DataType::UInt64);
-        let blanked = |(index, key): (usize, &Expr)| {
+        let blanked = |(index, key): (usize, &Slot)| {
             let is_kept = self.call(
                 "arrayElement",
                 vec![numbers_array(grouping.sets.iter().map(|set| set[index].into())), number.expr()],
             )?;
-            self.call("if", vec![is_kept, key.clone(), Expr::constant(key.ty.clone(), key.ty.default_value())])?
+            self.call("if", vec![is_kept, key.expr(), Expr::constant(key.ty.clone(), key.ty.default_value())])?
                 .cast(&key.ty, self.zone)
         };
-        let keys = grouping.keys.iter().enumerate().map(blanked).collect::<Result<_>>()?;
-        Ok((
-            plan.then(Node::Unnest { arrays: vec![(numbers[0].clone(), number.clone())], left: false }),
-            Some(number.expr()),
-            keys,
-        ))
+        let keys = keys.iter().enumerate().map(blanked).chain([Ok(number.expr())]).collect::<Result<Vec<_>>>()?;
+        Ok(self.with_columns(plan.then(Node::Unnest { arrays: vec![(numbers[0].clone(), number)], left: false }), keys))
     }
 
     /// `grouping(a, b)`: a bit for each key, set where the row's grouping set lacks it.
@@ -236,6 +235,13 @@ impl Binder {
         let outputs = late.outputs.iter().map(|output| output.substitute(&blanks)).collect();
         Ok(plan.then(Node::Totals { calls, outputs }))
     }
+}
+
+fn aggregation(keys: &[Slot], calls: Vec<AggregateCall>) -> Node {
+    let mut keys = keys.to_vec();
+    keys.sort_by_key(|slot| slot.id);
+    keys.dedup();
+    Node::Aggregate { keys, calls }
 }
 
 fn numbers_array(numbers: impl Iterator<Item = u64>) -> Expr {

@@ -21,7 +21,7 @@ use crate::batch::{Batch, flattened};
 use crate::plan::{AggregateCall, Expr, Plan, Slot};
 
 /// A lane's own table is full at this many groups, by how many of its latest look-ups in a hundred found no group.
-const LOCAL_GROUPS: [(usize, usize); 3] = [(85, 30_000), (33, 100_000), (0, 400_000)];
+const LOCAL_GROUPS: [(usize, usize); 2] = [(85, 30_000), (0, 100_000)];
 /// The lanes' tables are merged by one thread if they have at most this many groups together.
 const FEW_GROUPS: usize = 50_000;
 /// A lane's table is worth having if it has at least this many look-ups for each group.

@@ -82,7 +82,7 @@ impl Repeats {
     pub fn spread(mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
         self.table.iter_mut().filter(|row| **row != UNUSED).zip(numbers).for_each(|(entry, number)| *entry = number);
         let (table, (chunks, rest)) = (&self.table[..], self.codes.as_chunks_mut::<8>());
-        chunks.iter_mut().for_each(|codes| *codes = codes.map(|code| table[code as usize]));
+        chunks.iter_mut().for_each(|codes| (0..8).for_each(|lane| codes[lane] = table[codes[lane] as usize]));
         rest.iter_mut().for_each(|code| *code = table[*code as usize]);
         self.codes
     }

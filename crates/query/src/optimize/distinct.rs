@@ -22,7 +22,9 @@ pub(super) fn count_by_grouping(mut plan: Plan, ids: &Ids) -> Result<Plan> {
     };
     let can_follow = |call: &AggregateCall| match counts_distinct(call) {
         true => call.arguments == *counted,
-        false => CHEAP_TO_SPLIT.contains(&call.function.to_ascii_lowercase().trim_end_matches("if")),
+        false => {
+            call.states.is_none() && CHEAP_TO_SPLIT.contains(&call.function.to_ascii_lowercase().trim_end_matches("if"))
+        }
     };
     if !calls.iter().all(can_follow) || counted.len() > 1 && counted.iter().any(|slot| slot.ty.is_nullable()) {
         return Ok(plan);

@@ -36,6 +36,20 @@ async fn grouping() {
 }
 
 #[tokio::test]
+async fn the_first_groups_by_their_key() {
+    for engines in one_table() {
+        for (index, keys) in KEYS.map(|keys| named("a", keys)).iter().enumerate() {
+            let (list, ascending) = (keys.join(", "), index % 2 == 0);
+            let order = keys.join(if ascending { ", " } else { " DESC, " }) + if ascending { "" } else { " DESC" };
+            let sql = format!("SELECT {list}, sum(a_value) FROM a GROUP BY {list} ORDER BY {order} LIMIT 5");
+            let groups = engines.frame(0).aggregate(keys.iter().map(col).collect(), vec![sum(col("a_value"))]).unwrap();
+            let sorted = groups.sort(keys.iter().map(|key| col(key).sort(ascending, false)).collect()).unwrap();
+            engines.compare(&sql, &[0], sorted.limit(0, Some(5)).unwrap(), Order::Exact).await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn counting_distinct_values() {
     for engines in one_table() {
         for counted in named("a", &["dense", "sparse", "text", "note"]) {
@@ -90,8 +104,14 @@ async fn joining() {
         ("LEFT SEMI", JoinType::LeftSemi),
         ("LEFT ANTI", JoinType::LeftAnti),
     ];
-    let shapes =
-        [(300, 0, 20), (0, 300, 20), (200, 300, 20), (60_000, 40, 50), (500, 90_000, 9000), (70_000, 110_000, 150_000)];
+    let shapes = [
+        (300, 0, 20),
+        (0, 300, 20),
+        (200, 300, 20),
+        (60_000, 40, 50),
+        (500, 120_000, 9000),
+        (70_000, 110_000, 150_000),
+    ];
     for ((left, right, spread), seed) in shapes.into_iter().zip(0..) {
         let engines =
             Engines::new(vec![random_table("a", seed, left, spread), random_table("b", !seed, right, spread)]);
@@ -112,6 +132,19 @@ async fn joining() {
                 .compare(&format!("SELECT * FROM a WHERE {a} IN (SELECT {b} FROM b)"), &[0], plain, Order::Any)
                 .await;
         }
+    }
+}
+
+#[tokio::test]
+async fn joining_sides_that_outgrow_the_cache() {
+    let engines = Engines::new(vec![random_table("a", 1, 300_000, 600_000), random_table("b", 2, 450_000, 600_000)]);
+    for (name, kind, key) in
+        [("INNER", JoinType::Inner, "dense"), ("FULL", JoinType::Full, "sparse"), ("LEFT", JoinType::Left, "text")]
+    {
+        let (a, b) = (format!("a_{key}"), format!("b_{key}"));
+        let plain = engines.frame(0).join_on(engines.frame(1), kind, [col(&a).eq(col(&b))]).unwrap();
+        let sql = format!("SELECT a_id, b_id FROM a {name} JOIN b ON {a} = {b}");
+        engines.compare(&sql, &[0], plain.select_columns(&["a_id", "b_id"]).unwrap(), Order::Any).await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Bitmaps: storing them, and moving between "one bit a row" and "one bit a selected row".
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::{BooleanBuffer, Buffer};
+use multiversion::multiversion;
 use pando_types::kernels;
 
 use super::ints::{self, Ints};
@@ -21,24 +21,38 @@ fn from_words(words: Vec<u64>, length: usize) -> BooleanBuffer {
 }
 
 /// The bits at the positions where `mask` is set.
+#[multiversion(targets("x86_64+bmi2+popcnt"))]
 pub fn gather(bits: &BooleanBuffer, mask: &BooleanBuffer) -> BooleanBuffer {
-    let mut out = BooleanBufferBuilder::new(mask.count_set_bits());
-    for (bits, mask) in bits.bit_chunks().iter_padded().zip(mask.bit_chunks().iter_padded()) {
-        out.append_word(extract(bits, mask), mask.count_ones() as usize);
+    let (bits, masks) = (words_of(bits), words_of(mask));
+    let (mut out, mut used, mut current) = (vec![0; masks.len() + 1], 0, 0);
+    for (&bits, &mask) in bits.iter().zip(&masks) {
+        let (joined, after) =
+            (u128::from(extract(bits, mask)) << (used % 64) | current, used + mask.count_ones() as usize);
+        out[used / 64] = joined as u64;
+        (current, used) = (std::hint::select_unpredictable(after / 64 > used / 64, joined >> 64, joined), after);
     }
-    out.finish()
+    out[used / 64] = current as u64;
+    from_words(out, used)
+}
+
+fn words_of(bits: &BooleanBuffer) -> Vec<u64> {
+    let (chunks, mut words) = (bits.bit_chunks(), Vec::with_capacity(bits.len() / 64 + 3));
+    words.extend(chunks.iter());
+    words.push(chunks.remainder_bits());
+    words
 }
 
 /// The inverse of [`gather`]: deals `bits` out to the positions where `mask` is set.
+#[multiversion(targets("x86_64+bmi2+popcnt"))]
 pub fn scatter(bits: &BooleanBuffer, mask: &BooleanBuffer) -> BooleanBuffer {
-    let source: Vec<u64> = bits.bit_chunks().iter_padded().chain([0, 0]).collect();
-    let mut used = 0;
-    let words = mask.bit_chunks().iter_padded().map(|mask| {
+    let (mut source, mut words, mut used) = (words_of(bits), words_of(mask), 0);
+    source.extend([0, 0]);
+    for word in &mut words {
         let next = (u128::from(source[used / 64 + 1]) << 64 | u128::from(source[used / 64])) >> (used % 64);
-        used += mask.count_ones() as usize;
-        deposit(next as u64, mask)
-    });
-    from_words(words.collect(), mask.len())
+        used += word.count_ones() as usize;
+        *word = deposit(next as u64, *word);
+    }
+    from_words(words, mask.len())
 }
 
 /// For each code, the bit of `table` that it names.
@@ -60,7 +74,7 @@ pub fn equal<T: Copy + PartialEq>(values: &[T], wanted: T) -> BooleanBuffer {
     kernels::test(values, |value| value == wanted)
 }
 
-#[inline]
+#[inline(always)]
 fn extract(bits: u64, mask: u64) -> u64 {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("bmi2") {
@@ -70,7 +84,7 @@ fn extract(bits: u64, mask: u64) -> u64 {
     positions(mask).enumerate().fold(0, |out, (to, from)| out | (bits >> from & 1) << to)
 }
 
-#[inline]
+#[inline(always)]
 fn deposit(bits: u64, mask: u64) -> u64 {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("bmi2") {

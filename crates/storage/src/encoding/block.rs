@@ -208,10 +208,15 @@ impl Block {
         data.build().map(make_array).or(Err(Malformed("values do not fit their type")))
     }
 
-    /// For a block of strings without NULLs that has a dictionary: distinct strings, and each selected row's index.
+    /// For a block of strings that has a dictionary: its entries, which may end with NULL, and each selected row's index.
     pub fn dictionary(&self, rows: &Selection) -> Result<Option<(ArrayRef, Vec<u32>)>, Malformed> {
-        let (Values::Strings(strings), None) = (&self.values, &self.valid) else { return Ok(None) };
-        Ok(strings.dictionary(rows)?.map(|(entries, codes)| (Arc::new(entries) as ArrayRef, codes)))
+        let Values::Strings(strings) = &self.values else { return Ok(None) };
+        let Some((entries, mut codes)) = strings.dictionary(rows)? else { return Ok(None) };
+        let Some(valid) = &self.valid else { return Ok(Some((Arc::new(entries), codes))) };
+        let nulls = !&rows.bits(valid);
+        pando_types::kernels::spread(&vec![entries.len() as u32; nulls.count_set_bits()], &nulls, &mut codes);
+        let entries = arrow::compute::concat(&[&entries, &BinaryViewArray::new_null(1)]);
+        Ok(Some((entries.or(Err(Malformed("a dictionary is too large")))?, codes)))
     }
 
     /// For a block of strings without NULLs: some lengths and, with a dictionary, each selected row's index into them.

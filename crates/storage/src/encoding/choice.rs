@@ -11,6 +11,10 @@ use super::word::Word;
 const MAX_DEPTH: usize = 2;
 /// Bit-packing decodes fastest and can fetch single values, so a rival must shrink to this fraction of its size.
 const RIVAL_SHARE: f64 = 0.88;
+/// Or save this many bits on each of some wide values.
+const RIVAL_BITS: f64 = 3.5;
+/// Runs that only break up one common value decode several times slower than a bitmap of the others.
+const SLOW_RUNS: f64 = 2.0;
 /// Unpacked values need no decoding at all.
 const PACKED_SHARE: f64 = 0.97;
 /// Packed words come in rows of this many bytes, so shorter input cannot shrink.
@@ -39,7 +43,7 @@ pub fn choose<T: Word>(values: &[T], depth: usize) -> Choice<T> {
     }
     let width = frames.iter().map(|frame| frame.width).sum::<usize>() as f64 / frames.len() as f64;
     if depth < MAX_DEPTH
-        && let Some(rival) = rival(values, &frames, width * RIVAL_SHARE)
+        && let Some(rival) = rival(values, &frames, (width * RIVAL_SHARE).max(width - RIVAL_BITS))
     {
         return rival;
     }
@@ -52,7 +56,10 @@ fn rival<T: Word>(values: &[T], frames: &[Frame<T>], limit: f64) -> Option<Choic
     let run_share = changes(values) as f64 / values.len() as f64;
     let sample = Sample::of(values);
     let rivals = [
-        (run_share * (widest + 4.0 - run_share.log2()), Choice::Runs),
+        (
+            run_share * (widest + 4.0 - run_share.log2()) * if sample.common_share > 0.9 { SLOW_RUNS } else { 1.0 },
+            Choice::Runs,
+        ),
         (1.0 + (1.0 - sample.common_share) * widest, Choice::Sparse { common: sample.common }),
         (step_width(values), Choice::Delta),
     ];

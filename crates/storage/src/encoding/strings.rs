@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use arrow::array::{Array, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use foldhash::fast::RandomState;
-use pando_types::kernels::{hash_bytes, mix, prefetch, repacked, same_bytes};
+use pando_types::kernels::{self, hash_bytes, mix, prefetch, repacked, same_bytes};
 
 use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
@@ -62,12 +62,12 @@ fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {
 /// The row where each distinct string first comes up, and for each row the index of its string in that list.
 pub fn find_repeats(strings: &BinaryViewArray) -> (Vec<u32>, Vec<u32>) {
     let (views, seed) = (strings.views().as_ref(), RandomState::default().hash_one(0));
-    let hash = |(row, &view): (usize, &u128)| match view as u32 {
-        ..=INLINE => mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64) as u32,
-        _ => hash_bytes(strings.value(row), seed) as u32,
-    };
-    // Each row's hash gives way to its code.
-    let mut codes: Vec<u32> = views.iter().enumerate().map(hash).collect();
+    // Each row's hash gives way to its code. Long strings get a pass of their own, which needs no branch on the length.
+    let mut codes: Vec<u32> =
+        views.iter().map(|&view| mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64) as u32).collect();
+    for row in kernels::test(views, |view| view as u32 > INLINE).set_indices() {
+        codes[row] = hash_bytes(strings.value(row), seed) as u32;
+    }
     let same = |a: usize, b: usize| {
         views[a] == views[b] || views[a] as u32 > INLINE && same_bytes(strings.value(a), strings.value(b))
     };

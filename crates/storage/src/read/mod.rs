@@ -202,7 +202,7 @@ impl MorselReader {
         Ok(mask.map_or(passed.clone(), |mask| bits::scatter(&passed, mask)))
     }
 
-    /// Where the block has a dictionary of strings and no NULL: distinct strings, and each selected row's index in them.
+    /// Where the block has a dictionary of strings: its entries, and each selected row's index in them.
     pub fn dictionary(&self, column: &str, mask: Option<&BooleanBuffer>) -> Result<Option<(ArrayRef, Vec<u32>)>> {
         self.encoded(column, mask)?.map_or(Ok(None), |(block, rows)| Ok(block.dictionary(&rows)?))
     }

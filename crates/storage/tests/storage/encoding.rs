@@ -133,6 +133,38 @@ fn any_rows_of_any_block_read_back_and_filter_as_they_were() {
 }
 
 #[test]
+fn lengths_and_substrings_are_found_without_reading_the_strings() {
+    let mut searches = 0;
+    for seed in 0..60 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let (rows, mut next) = (*[130, 9000].choose(&mut random).unwrap(), numbers(&mut random));
+        let mut values: Vec<_> = (0..rows).map(|_| value(&DataType::String, next(), seed % 3)).collect();
+        // Sorted strings share prefixes, which a needle can lie within or straddle.
+        values[..rows * (seed as usize % 2)].sort();
+        let array = Value::to_array(&DataType::String, &values).unwrap();
+        let (block, mask) = (parsed(encoded(&array), &array), (0..rows).map(|_| random.random_bool(0.7)).collect());
+        let (selection, selected) = (Selection::new(0..rows, Some(&mask)), filtered(&array, &mask));
+        let strings = || selected.as_binary_view().bytes_iter();
+
+        let (lengths, codes) = block.lengths(&selection).unwrap();
+        let lengths = codes.map_or(lengths.clone(), |codes| codes.iter().map(|&code| lengths[code as usize]).collect());
+        assert_eq!(lengths, selected.as_binary_view().lengths().collect::<Vec<_>>(), "seed {seed}");
+
+        // Cut from the text of all, so that some needles run from one string into the next.
+        let text = strings().collect::<Vec<_>>().concat();
+        for needle in text.chunks_exact(random.random_range(2..9)).choose_multiple(&mut random, 12) {
+            let expected =
+                strings().map(|string| string.windows(needle.len()).any(|window| window == needle)).collect();
+            if let Some(found) = block.containing(&selection, needle).unwrap() {
+                assert_eq!(found, expected, "seed {seed}");
+                searches += 1;
+            }
+        }
+    }
+    assert!(searches > 200);
+}
+
+#[test]
 fn floats_keep_their_bits() {
     let special = [-0.0, f64::NAN, -f64::NAN, f64::INFINITY, f64::MIN_POSITIVE / 2.0, f64::MAX, 1e19];
     let array = Float64Array::from_iter_values(

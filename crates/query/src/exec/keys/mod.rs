@@ -230,15 +230,20 @@ impl KeyTable {
 
     /// The distinct keys, in the order of their numbers.
     pub fn keys(&self) -> Result<Vec<ArrayRef>> {
-        self.keys_from(self.columns.iter().map(|column| column.strings.as_ref().map(Strings::to_array)).collect())
+        self.keys_from(
+            self.unpacked()?,
+            self.columns.iter().map(|column| column.strings.as_ref().map(Strings::to_array)).collect(),
+        )
     }
 
     pub fn into_keys(mut self) -> Result<Vec<ArrayRef>> {
+        let unpacked = self.unpacked()?;
         let strings = self.columns.iter_mut().map(|column| column.strings.take().map(Strings::into_array)).collect();
-        self.keys_from(strings)
+        self.keys_from(unpacked, strings)
     }
 
-    fn keys_from(&self, strings: Vec<Option<BinaryViewArray>>) -> Result<Vec<ArrayRef>> {
+    /// Each column that a step packs, with strings as their numbers.
+    fn unpacked(&self) -> Result<Vec<Option<ArrayRef>>> {
         // Each step's keys hold the numbers of the step before, so they are taken apart from the last to the first.
         let (mut unpacked, mut rows) = (vec![None; self.columns.len()], None);
         for (index, Step { fields, table }) in self.steps.iter().enumerate().rev() {
@@ -248,6 +253,14 @@ impl KeyTable {
                 Table::Wide(words) => unpack(&self.columns, fields, words.keys(), rows, has_previous, &mut unpacked)?,
             };
         }
+        Ok(unpacked)
+    }
+
+    fn keys_from(
+        &self,
+        unpacked: Vec<Option<ArrayRef>>,
+        strings: Vec<Option<BinaryViewArray>>,
+    ) -> Result<Vec<ArrayRef>> {
         let restore = |(index, (column, strings)): (usize, (&Column, Option<BinaryViewArray>))| {
             let numbers = unpacked[index].as_ref();
             let values: ArrayRef = match (strings, &column.converter) {

@@ -28,7 +28,7 @@ const TRIAL_BYTES: usize = 64 << 10;
 /// LZ4 cannot expand a single string, so it must shrink to this share of FSST's size.
 const LZ4_SHARE: f64 = 0.7;
 /// A table is kept from block to block until the text shrinks this much less than it did at first.
-const RETRAIN_AFTER: f64 = 1.03;
+const RETRAIN_AFTER: f64 = 1.1;
 
 /// Writes the entries of a column's blocks, remembering what suited the earlier ones.
 #[derive(Default)]

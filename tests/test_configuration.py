@@ -1,12 +1,11 @@
 """Configuration files as people keep them, changes to them, and what they let users do."""
 
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness.cluster import HOST, Cluster, QueryError, eventually
+from harness.debian import server_file
 from harness.tables import count, create_replicated, insert_rows, znodes
 
 
@@ -34,16 +33,11 @@ def refusal_to_start(node):
     return str(failure.value)
 
 
-def test_the_files_that_debian_ships_start_a_server(tmp_path):
-    shipped = Path("/etc/clickhouse-server")
-    if not (shipped / "config.xml").exists():
-        subprocess.run(["apt-get", "download", "clickhouse-server"], cwd=tmp_path, check=True)
-        subprocess.run(["dpkg-deb", "-x", *tmp_path.glob("*.deb"), tmp_path], check=True)
-        shipped = tmp_path / "etc/clickhouse-server"
+def test_the_files_that_debian_ships_start_a_server():
     single = Cluster(size=1)
     (node,) = single.nodes
     for name in ("config.xml", "users.xml"):
-        shutil.copy(shipped / name, node.folder)
+        shutil.copy(server_file(f"/etc/clickhouse-server/{name}"), node.folder)
     # Only <path> has to change. The rest keeps the test off the machine's own ports and log.
     node.configure(
         "config.d/test.xml",

@@ -108,8 +108,9 @@ def test_system_tables_have_clickhouses_column_names(node):
         ("lower(text) TYPE bloom_filter(0.001)", "lower(text) IN ('row x501y here', 'absent')"),
         ("lower(text) TYPE tokenbf_v1(1024, 3, 0)", "hasToken(lower(text), 'x501y')"),
         ("text TYPE ngrambf_v1(4, 4096, 3, 0)", "text LIKE '%X501Y%'"),
+        ("text TYPE text(tokenizer = splitByNonAlpha)", "hasToken(text, 'X501Y')"),
     ],
-    ids=["minmax", "set", "bloom_filter", "tokenbf_v1", "ngrambf_v1"],
+    ids=["minmax", "set", "bloom_filter", "tokenbf_v1", "ngrambf_v1", "text"],
 )
 def test_an_index_on_an_expression_spares_reading(node, run, t, index, condition):
     run("CREATE TABLE a (n UInt32, text String) ENGINE = MergeTree ORDER BY () SETTINGS index_granularity = 64")

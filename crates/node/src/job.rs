@@ -20,7 +20,7 @@ use crate::catalog::Relation;
 use crate::insert::{Insertion, Receipt};
 use crate::processes::{Process, Tally, Ticket};
 use crate::secrets::hide_passwords;
-use crate::settings::{ALLOW_DDL, MAX_EXECUTION_TIME, READONLY, SESSION_TIMEZONE};
+use crate::settings::{ALLOW_DDL, MAX_BLOCK_SIZE, MAX_EXECUTION_TIME, READONLY, SESSION_TIMEZONE};
 use crate::tables::Scope;
 use crate::{Node, Session, settings};
 
@@ -54,6 +54,8 @@ pub struct Job {
     pub context: QueryContext,
     /// Whether the client named the query, which makes it recognisable when it is sent again.
     pub chosen_query_id: bool,
+    /// For the expressions among an insert's `VALUES`, which are parsed later.
+    pub(crate) parameters: Arc<Parameters>,
     pub(crate) session: Session,
     /// The entry of the DDL queue that this carries out.
     pub(crate) ddl: Option<Arc<Entry>>,
@@ -69,8 +71,8 @@ enum Origin {
 
 impl Session {
     /// Parses a statement and checks that the user may run it.
-    pub fn prepare(&self, text: &[u8], mut request: Request) -> Result<Job> {
-        let statement = parse_statement_with(text, &std::mem::take(&mut request.parameters))?;
+    pub fn prepare(&self, text: &[u8], request: Request) -> Result<Job> {
+        let statement = parse_statement_with(text, &request.parameters)?;
         let text = String::from_utf8_lossy(&text[..statement.data_offset().unwrap_or(text.len())]);
         self.admit(statement, text.trim(), request, Origin::Client)
     }
@@ -112,8 +114,8 @@ impl Session {
         let is_limited = origin == Origin::Client && !matches!(statement.kind, StatementKind::Kill { .. });
         let limit = if is_limited { self.node.config().max_concurrent_queries } else { 0 };
         let ticket = Arc::new(self.node.processes.enter(process, limit)?);
-        let (node, statement) = (self.node.clone(), Arc::new(statement));
-        Ok(Job { node, statement, context, chosen_query_id, session: self.unlocked(), ddl: None, ticket })
+        let (node, statement, parameters) = (self.node.clone(), Arc::new(statement), Arc::new(request.parameters));
+        Ok(Job { node, statement, context, chosen_query_id, parameters, session: self.unlocked(), ddl: None, ticket })
     }
 
     pub(crate) fn context(&self, sent_tables: BTreeMap<String, Table>) -> QueryContext {
@@ -250,7 +252,14 @@ impl Job {
             job.ticket.process.tally.result_rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
             Ok(Some((batch, (job, batches))))
         });
-        QueryResult { batches: batches.boxed(), ..result }
+        let Some(most) = self.context.settings.explicit(MAX_BLOCK_SIZE).filter(|rows| *rows > 0) else {
+            return QueryResult { batches: batches.boxed(), ..result };
+        };
+        let cut = move |batch: RecordBatch| {
+            let (rows, most) = (batch.num_rows(), most as usize);
+            stream::iter((0..rows).step_by(most).map(move |start| Ok(batch.slice(start, most.min(rows - start)))))
+        };
+        QueryResult { batches: batches.map_ok(cut).try_flatten().boxed(), ..result }
     }
 
     pub fn add_written(&self, rows: u64, bytes: u64) {

@@ -22,6 +22,8 @@ mod print;
 mod visit;
 
 pub use ast::*;
-pub use parser::{MAX_DEPTH, Parameters, parse_expression, parse_query, parse_statement, parse_statement_with};
+pub use parser::{
+    MAX_DEPTH, Parameters, parse_expression, parse_expression_with, parse_query, parse_statement, parse_statement_with,
+};
 pub use print::{Name, Quoted};
 pub use visit::VisitMut;

@@ -120,6 +120,11 @@ pub enum SkipIndexKind {
         hashes: u32,
         seed: u64,
     },
+    /// Tokens, in a filter that is sized for them. The arguments are kept only to be shown: whichever tokenizer they
+    /// name, the index rules out no row that passes.
+    Text {
+        arguments: Vec<String>,
+    },
 }
 
 impl Column {

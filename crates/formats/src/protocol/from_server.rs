@@ -149,7 +149,8 @@ impl Packet for ServerPacket {
                 numbers(&[done.elapsed.as_nanos() as u64], since::ELAPSED_TIME, out);
             }
             Self::ProfileInfo { rows, blocks, bytes } => {
-                numbers(&[PROFILE_INFO, *rows, *blocks, *bytes, 0, 0, 0], 0, out)
+                // No limit was applied. Unless it is told that this has been worked out, an old client tries, and crashes.
+                numbers(&[PROFILE_INFO, *rows, *blocks, *bytes, 0, 0, 1], 0, out)
             }
             Self::TableColumns(description) => {
                 out.varint(TABLE_COLUMNS);

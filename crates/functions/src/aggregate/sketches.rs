@@ -23,6 +23,8 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
     ("quantileTDigest medianTDigest", 1, |call| digest(call, false)),
     ("quantilesTDigest", MANY, |call| digest(call, true)),
+    ("quantileBFloat16 medianBFloat16", 1, |call| truncated(call, false)),
+    ("quantilesBFloat16", MANY, |call| truncated(call, true)),
 ];
 
 /// The fewest values that `topK` counts exactly.
@@ -82,6 +84,63 @@ impl Fold for Frequent {
 
     fn heap_bytes(state: &Self::State) -> usize {
         2 * state.len() * state.keys().next().map_or(0, value_bytes)
+    }
+}
+
+fn truncated(call: &AggregateCall, as_array: bool) -> Result<Aggregate> {
+    call.expect(&[|ty| ty.is_integer() || ty.is_float()])?;
+    let (to_float, levels) = (crate::cast::wrapping(call.ty(0), &DataType::Float32), levels(call, as_array)?);
+    let result = if as_array { DataType::array(DataType::Float64) } else { DataType::Float64 };
+    Ok(folding(result, Truncated { to_float, levels, as_array }))
+}
+
+/// Counts numbers by the upper half of their bits as a `Float32`, which keeps two or three digits.
+struct Truncated {
+    to_float: Cast,
+    levels: Vec<f64>,
+    as_array: bool,
+}
+
+impl Fold for Truncated {
+    type State = BTreeMap<u16, u64>;
+
+    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let floats = self.to_float.apply(&arguments[0])?;
+        let floats = f32::slice(&floats);
+        groups.for_each(|row, group| {
+            if !floats[row].is_nan() {
+                *states[group].entry((floats[row].to_bits() >> 16) as u16).or_default() += 1;
+            }
+        });
+        Ok(())
+    }
+
+    fn merge(&self, into: &mut Self::State, other: Self::State) {
+        other.into_iter().for_each(|(bits, count)| *into.entry(bits).or_default() += count);
+    }
+
+    fn result(&self, state: &Self::State) -> Result<Value> {
+        let mut counts =
+            Vec::from_iter(state.iter().map(|(&bits, &count)| (f32::from_bits(u32::from(bits) << 16), count)));
+        counts.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let total = state.values().sum::<u64>() as f64;
+        let quantile = |level: &f64| {
+            let mut so_far = 0;
+            let found = counts.iter().find(|(_, count)| {
+                so_far += count;
+                so_far as f64 >= total * level
+            });
+            Value::Float(found.map_or(f64::NAN, |(number, _)| f64::from(*number)))
+        };
+        Ok(if self.as_array {
+            Value::Array(self.levels.iter().map(quantile).collect())
+        } else {
+            quantile(&self.levels[0])
+        })
+    }
+
+    fn heap_bytes(state: &Self::State) -> usize {
+        2 * state.len() * size_of::<(u16, u64)>()
     }
 }
 

@@ -17,6 +17,7 @@ mod shipment;
 mod sink;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -106,7 +107,7 @@ impl Insertion {
                 start.push(chunk);
             }
             let seed = xxh3_64(&Vec::from_iter(start.iter().flatten().copied().take(SEED_BYTES)));
-            let sent = Arc::new(Mutex::new(self.digest_of_columns()));
+            let sent = Arc::new(Mutex::new(self.digest_of_statement()));
             let hashed = sent.clone();
             let body = stream::iter(start).map(Ok).chain(body).inspect_ok(move |chunk| hashed.lock().update(chunk));
 
@@ -125,7 +126,7 @@ impl Insertion {
     }
 
     async fn store_rows(self, blocks: BoxStream<'static, Result<InputBlock>>, chance: Chance) -> Result<Receipt> {
-        let (rows, mut sent) = (Arc::new(Mutex::new(RowDigest::default())), self.digest_of_columns());
+        let (rows, mut sent) = (Arc::new(Mutex::new(RowDigest::default())), self.digest_of_statement());
         let (hashed, is_needed) = (rows.clone(), token(&self.job).is_none() && matching(&self.job) != Matching::Never);
         let blocks = blocks.inspect_ok(move |block| {
             if is_needed {
@@ -139,9 +140,12 @@ impl Insertion {
         self.store(blocks.boxed(), chance, digest).await
     }
 
-    fn digest_of_columns(&self) -> Xxh3 {
+    fn digest_of_statement(&self) -> Xxh3 {
         let mut digest = Xxh3::new();
         self.fields.iter().for_each(|field| digest.update(&xxh3_64(field.name.as_bytes()).to_le_bytes()));
+        for pair in BTreeMap::from_iter(&*self.job.parameters) {
+            digest.update(format!("{pair:?}").as_bytes());
+        }
         digest
     }
 
@@ -233,8 +237,8 @@ fn evaluator(job: &Job) -> Evaluate {
     let (job, runtime) = (job.clone(), tokio::runtime::Handle::current());
     Arc::new(move |sql, ty| {
         let engine = &job.node.engine;
-        let (found, value) =
-            runtime.block_on(engine.constant(&pando_sql::parse_expression(sql)?, job.context.clone()))?;
+        let expr = pando_sql::parse_expression_with(sql, &job.parameters)?;
+        let (found, value) = runtime.block_on(engine.constant(&expr, job.context.clone()))?;
         if value == Value::Null {
             return Ok(value);
         }

@@ -181,18 +181,18 @@ pub fn skip_index(schema: &mut TableSchema, definition: &IndexDef) -> Result<Ski
     }
     let wrong = || error!(BAD_ARGUMENTS, "Index {name} cannot be of TYPE {kind} GRANULARITY {granularity}");
     let small = |number: u64| u32::try_from(number).ok().filter(|&number| number > 0).ok_or_else(wrong);
-    let arguments: Vec<_> =
-        kind.arguments.iter().map(|argument| argument.as_literal().ok_or_else(wrong)).try_collect()?;
+    let arguments = Option::<Vec<_>>::from_iter(kind.arguments.iter().map(Expr::as_literal));
     use Literal::{Float, UInt};
-    let kind = match (kind.name.to_ascii_lowercase().as_str(), &arguments[..]) {
-        ("minmax", []) => SkipIndexKind::MinMax,
-        ("set", &[&UInt(max_values)]) => SkipIndexKind::Set { max_values },
-        ("bloom_filter", []) => SkipIndexKind::BloomFilter { false_positives: DEFAULT_FALSE_POSITIVES },
-        ("bloom_filter", &[&Float(false_positives)]) => SkipIndexKind::BloomFilter { false_positives },
-        ("tokenbf_v1", &[&UInt(bytes), &UInt(hashes), &UInt(seed)]) => {
+    let kind = match (kind.name.to_ascii_lowercase().as_str(), arguments.as_deref()) {
+        ("text", _) => SkipIndexKind::Text { arguments: kind.arguments.iter().map(Expr::to_string).collect() },
+        ("minmax", Some([])) => SkipIndexKind::MinMax,
+        ("set", Some(&[&UInt(max_values)])) => SkipIndexKind::Set { max_values },
+        ("bloom_filter", Some([])) => SkipIndexKind::BloomFilter { false_positives: DEFAULT_FALSE_POSITIVES },
+        ("bloom_filter", Some(&[&Float(false_positives)])) => SkipIndexKind::BloomFilter { false_positives },
+        ("tokenbf_v1", Some(&[&UInt(bytes), &UInt(hashes), &UInt(seed)])) => {
             SkipIndexKind::Tokens { bytes, hashes: small(hashes)?, seed }
         }
-        ("ngrambf_v1", &[&UInt(length), &UInt(bytes), &UInt(hashes), &UInt(seed)]) => {
+        ("ngrambf_v1", Some(&[&UInt(length), &UInt(bytes), &UInt(hashes), &UInt(seed)])) => {
             SkipIndexKind::Ngrams { length: small(length)?, bytes, hashes: small(hashes)?, seed }
         }
         ("minmax" | "set" | "bloom_filter" | "tokenbf_v1" | "ngrambf_v1", _) => return Err(wrong()),

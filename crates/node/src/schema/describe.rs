@@ -47,18 +47,22 @@ pub fn column_def(column: &Column) -> Result<ColumnDef> {
 
 pub fn index_def(index: &SkipIndex) -> Result<IndexDef> {
     use Literal::{Float, UInt};
+    let numbers = |numbers: &[Literal]| numbers.iter().cloned().map(Expr::from).collect();
     let (name, arguments) = match index.kind {
         SkipIndexKind::MinMax => ("minmax", vec![]),
-        SkipIndexKind::Set { max_values } => ("set", vec![UInt(max_values)]),
-        SkipIndexKind::BloomFilter { false_positives } => ("bloom_filter", vec![Float(false_positives)]),
+        SkipIndexKind::Set { max_values } => ("set", numbers(&[UInt(max_values)])),
+        SkipIndexKind::BloomFilter { false_positives } => ("bloom_filter", numbers(&[Float(false_positives)])),
         SkipIndexKind::Tokens { bytes, hashes, seed } => {
-            ("tokenbf_v1", vec![UInt(bytes), UInt(hashes.into()), UInt(seed)])
+            ("tokenbf_v1", numbers(&[bytes, hashes.into(), seed].map(UInt)))
         }
         SkipIndexKind::Ngrams { length, bytes, hashes, seed } => {
-            ("ngrambf_v1", vec![UInt(length.into()), UInt(bytes), UInt(hashes.into()), UInt(seed)])
+            ("ngrambf_v1", numbers(&[length.into(), bytes, hashes.into(), seed].map(UInt)))
+        }
+        SkipIndexKind::Text { ref arguments } => {
+            ("text", arguments.iter().map(pando_sql::parse_expression).try_collect()?)
         }
     };
-    let kind = TableFunction { name: name.to_owned(), arguments: arguments.into_iter().map(Expr::from).collect() };
+    let kind = TableFunction { name: name.to_owned(), arguments };
     Ok(IndexDef {
         name: index.name.clone(),
         expr: key(&index.expressions)?,

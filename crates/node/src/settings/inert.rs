@@ -14,6 +14,7 @@ pub const FIXED: &[(&str, &str)] = &[
     ("enable_positional_arguments", "1"), ("except_default_mode", "ALL"), ("extremes", "0"),
     ("flatten_nested", "1"), ("force_index_by_date", "0"), ("force_optimize_skip_unused_shards", "0"),
     ("force_primary_key", "0"), ("group_by_overflow_mode", "throw"), ("group_by_use_nulls", "0"),
+    ("input_format_allow_errors_num", "0"), ("input_format_allow_errors_ratio", "0"),
     ("insert_allow_materialized_columns", "0"), ("insert_null_as_default", "1"), ("intersect_default_mode", "ALL"),
     ("join_default_strictness", "ALL"), ("limit", "0"), ("materialized_views_ignore_errors", "0"),
     ("max_bytes_to_read", "0"), ("max_result_bytes", "0"), ("max_result_rows", "0"), ("max_rows_in_join", "0"),
@@ -30,21 +31,23 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "aggregation_*", "allow_aggregate_partitions_independently", "allow_create_index_without_type",
     "allow_deprecated_*", "allow_drop_detached", "allow_experimental_*", "allow_hyperscan",
     "allow_introspection_functions", "allow_nondeterministic_mutations", "allow_simdjson", "allow_suspicious_*",
-    "alter_sync", "async_insert*", "background_*", "compile", "compile_*", "connect_timeout*",
+    "alter_sync", "async_insert*", "background_*", "cancel_http_readonly_queries_on_client_close", "compile",
+    "compile_*", "connect_timeout*",
     "connections_with_failover_max_tries", "convert_query_to_cnf", "cross_to_inner_join_rewrite",
-    "database_atomic_wait_for_drop_and_detach_synchronously", "database_replicated_*",
+    "database_atomic_wait_for_drop_and_detach_synchronously", "database_replicated_*", "date_time_input_format",
     "distributed_aggregation_memory_efficient", "distributed_background_insert_*", "distributed_connections_pool_size",
     "distributed_ddl_entry_format_version", "distributed_directory_monitor_*", "distributed_push_down_limit",
-    "do_not_merge_across_partitions_select_final", "enable_filesystem_cache*", "enable_http_compression",
+    "do_not_merge_across_partitions_select_final", "enable_filesystem_cache*", "enable_full_text_index",
+    "enable_http_compression", "enable_json_type", "enable_time_time64_type",
     "enable_lightweight_delete", "enable_memory_bound_merging_of_aggregation_results",
     "enable_multiple_prewhere_read_steps", "enable_optimize_predicate_expression*", "enable_parallel_replicas",
     "enable_scalar_subquery_optimization", "enable_unaligned_array_join", "enable_vertical_final", "grace_hash_join_*",
     "group_by_two_level_threshold*", "http_connection_timeout", "http_headers_progress_interval_ms",
-    "http_receive_timeout", "http_send_timeout", "http_wait_end_of_query", "http_zlib_compression_level",
+    "http_max_*", "http_receive_timeout", "http_send_timeout", "http_wait_end_of_query", "http_zlib_compression_level",
     "input_format_parallel_parsing", "insert_keeper_*", "insert_quorum*", "interactive_delay", "join_algorithm",
     "joined_subquery_requires_alias", "lightweight_deletes_sync", "local_filesystem_read_*", "lock_acquire_timeout",
     "log_processors_profiles", "log_profile_events", "log_queries_*", "log_query_*", "low_cardinality_*", "max_ast_*",
-    "max_block_size", "max_bytes_before_*", "max_bytes_ratio_before_*", "max_compress_block_size",
+    "max_bytes_before_*", "max_bytes_ratio_before_*", "max_compress_block_size",
     "max_distributed_connections", "max_expanded_ast_elements", "max_final_threads", "max_insert_block_size",
     "max_insert_threads", "max_joined_block_size_rows", "max_parallel_replicas", "max_parser_depth",
     "max_partitions_per_insert_block", "max_query_size", "max_read_buffer_size",
@@ -63,12 +66,13 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "use_uncompressed_cache", "wait_for_async_insert*",
 ];
 
+/// Those of them that clients read, with the value that describes Pando.
+const DEFAULTS: &[(&str, &str)] = &[("allow_nondeterministic_mutations", "1")];
+
 /// Table settings that would change what is stored or where, each with the one value that is true of Pando.
 const FIXED_FOR_TABLES: &[(&str, &str)] = &[
     ("clean_deleted_rows", "Never"),
     ("disk", "default"),
-    ("enable_block_number_column", "0"),
-    ("enable_block_offset_column", "0"),
     ("max_rows_to_keep", "0"),
     ("max_bytes_to_keep", "0"),
     ("storage_policy", "default"),
@@ -80,6 +84,10 @@ const NUMBERS_FOR_TABLES: &[&str] = &["index_granularity", "replicated_deduplica
 
 pub fn fixed_value(name: &str) -> Option<&'static str> {
     FIXED.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+}
+
+pub fn default_value(name: &str) -> Option<&'static str> {
+    FIXED.iter().chain(DEFAULTS).find(|(known, _)| *known == name).map(|(_, value)| *value)
 }
 
 pub fn has_no_effect(name: &str) -> bool {

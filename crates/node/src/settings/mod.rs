@@ -32,6 +32,10 @@ settings! {
     LOG_COMMENT: String = "log_comment", "";
     /// The engine of a table that names none.
     DEFAULT_TABLE_ENGINE: String = "default_table_engine", "MergeTree";
+    /// Lets a materialized view give columns that its target lacks, which are then dropped.
+    ALLOW_BAD_VIEW: bool = "allow_materialized_view_with_bad_select", "0";
+    /// If set, the most rows in one block of a result.
+    MAX_BLOCK_SIZE: u64 = "max_block_size", "65409";
     /// Seconds to wait for the hosts of an ON CLUSTER statement; 0 for not at all, and below 0 for ever.
     DDL_TASK_TIMEOUT: i64 = "distributed_ddl_task_timeout", "180";
     /// What ON CLUSTER returns: throw, none, null_status_on_timeout or never_throw.
@@ -72,7 +76,7 @@ pub fn is_query_only(name: &str) -> bool {
 
 /// The value that a setting has now. One without effect that was never set has none.
 pub fn value_of<'a>(settings: &'a Settings, name: &str) -> Option<&'a str> {
-    settings.text(name).or_else(|| EFFECTIVE.get(name).map(|info| info.default)).or_else(|| inert::fixed_value(name))
+    settings.text(name).or_else(|| EFFECTIVE.get(name).map(|info| info.default)).or_else(|| inert::default_value(name))
 }
 
 /// Checks a value and spells it in the one way that lets values be compared. `None` stands for the default.

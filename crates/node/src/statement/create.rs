@@ -12,7 +12,7 @@ use crate::Job;
 use crate::catalog::{Attachment, Definition, Kind, Relation, Replica};
 use crate::insert::insert_select;
 use crate::schema::{check_columns, column_def, define_columns, define_layout, merge_rule, qualify_tables};
-use crate::settings::DEFAULT_TABLE_ENGINE;
+use crate::settings::{ALLOW_BAD_VIEW, DEFAULT_TABLE_ENGINE};
 use crate::tables::text_argument;
 
 pub(super) fn select_all(source: TableSource) -> Query {
@@ -182,8 +182,12 @@ impl Job {
         let inner = view.inner_name().and_then(|inner| self.node.catalog.get(&inner).ok());
         let target = to.as_ref().map(|to| self.node.catalog.get(to)).transpose()?.or(inner).map(|it| it.schema());
         match fields.iter().find(|field| target.as_deref().unwrap_or(&view.schema).column(&field.name).is_none()) {
-            Some(field) => fail!(THERE_IS_NO_COLUMN, "The view gives a column {}, which its target lacks", field.name),
-            None => Ok(()),
+            Some(Field { name, .. }) if !self.context.settings.get(ALLOW_BAD_VIEW) => fail!(
+                THERE_IS_NO_COLUMN,
+                "The view gives a column {name}, which its target lacks. To drop it, set {} = 1",
+                ALLOW_BAD_VIEW.name
+            ),
+            _ => Ok(()),
         }
     }
 

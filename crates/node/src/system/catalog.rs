@@ -1,9 +1,9 @@
 //! What the catalog holds.
 
 use itertools::Itertools;
-use pando_sql::CreateTable;
+use pando_sql::{ColumnDef, CreateTable};
 use pando_storage::TableSchema;
-use pando_types::{Result, Value};
+use pando_types::{DataType, Result, Value};
 
 use super::TABLES;
 use super::parts::active_parts;
@@ -54,7 +54,7 @@ pub fn tables(session: &Session) -> Result<Rows> {
     let (catalog, state) = (&session.node.catalog, session.node.catalog.state());
     let listed = |relation: &Relation| {
         let uuid = pando_types::text::parse_value(
-            &pando_types::DataType::Uuid,
+            &DataType::Uuid,
             relation.definition.uuid.as_bytes(),
             pando_types::TimeZone::UTC,
         );
@@ -101,12 +101,37 @@ pub fn tables(session: &Session) -> Result<Rows> {
         "total_rows": "Nullable(UInt64)" = table.size.map(|(rows, _, _)| rows),
         "total_bytes": "Nullable(UInt64)" = table.size.map(|(_, bytes, _)| bytes),
         "active_parts": "Nullable(UInt64)" = table.size.map(|(_, _, parts)| parts),
+        "has_own_data": "UInt8" = table.size.is_some(),
         "comment": "String" = table.schema.comment.as_deref().unwrap_or_default(),
     })
 }
 
 fn primary_key(schema: &TableSchema) -> &[String] {
     schema.primary_key.as_ref().unwrap_or(&schema.sorting_key)
+}
+
+/// What the SQL standard tells of a type's size.
+#[derive(Default)]
+struct Extent {
+    octets: Option<u64>,
+    /// Precision, its radix, and scale.
+    number: Option<[u64; 3]>,
+    second_digits: Option<u64>,
+}
+
+impl Extent {
+    fn of(column: &ColumnDef) -> Self {
+        let number = |number| Self { number: Some(number), ..Self::default() };
+        let time = |digits| Self { second_digits: Some(digits), ..Self::default() };
+        match column.ty.as_ref().map(DataType::base) {
+            Some(&DataType::FixedString(length)) => Self { octets: Some(length as u64), ..Self::default() },
+            Some(&DataType::Decimal { precision, scale }) => number([precision.into(), 10, scale.into()]),
+            Some(&DataType::DateTime64 { scale, .. }) => time(scale.into()),
+            Some(ty) if ty.is_date_or_time() => time(0),
+            Some(ty) if ty.is_integer() => number([8 * ty.to_arrow().primitive_width().unwrap_or(1) as u64, 2, 0]),
+            _ => Self::default(),
+        }
+    }
 }
 
 pub fn columns(session: &Session) -> Result<Rows> {
@@ -138,6 +163,11 @@ pub fn columns(session: &Session) -> Result<Rows> {
         "default_expression": "String" = column.default.iter().map(|default| &default.expr).join(""),
         "data_compressed_bytes": "UInt64" = stored,
         "data_uncompressed_bytes": "UInt64" = raw,
+        "character_octet_length": "Nullable(UInt64)" = Extent::of(&column).octets,
+        "numeric_precision": "Nullable(UInt64)" = Extent::of(&column).number.map(|[precision, ..]| precision),
+        "numeric_precision_radix": "Nullable(UInt64)" = Extent::of(&column).number.map(|[_, radix, _]| radix),
+        "numeric_scale": "Nullable(UInt64)" = Extent::of(&column).number.map(|[.., scale]| scale),
+        "datetime_precision": "Nullable(UInt64)" = Extent::of(&column).second_digits,
         "comment": "String" = column.comment.as_deref().unwrap_or_default(),
         "is_in_partition_key": "UInt8" = partition,
         "is_in_sorting_key": "UInt8" = sorting,

@@ -2,8 +2,10 @@
 
 mod catalog;
 mod cluster;
+pub mod information_schema;
 mod parts;
 mod server;
+mod vocabulary;
 mod zookeeper;
 
 use std::sync::Arc;
@@ -27,15 +29,20 @@ enum Reader {
 use Reader::{Plain, Waiting};
 
 const TABLES: &[(&str, Reader)] = &[
+    ("aggregate_function_combinators", Plain(|_, _| vocabulary::combinators())),
     ("clusters", Plain(|session, _| cluster::clusters(&session.node))),
     ("columns", Plain(|session, _| catalog::columns(session))),
     ("data_skipping_indices", Plain(|session, _| catalog::indexes(session))),
+    ("data_type_families", Plain(|_, _| vocabulary::data_types())),
     ("databases", Plain(|session, _| catalog::databases(session))),
     ("detached_parts", Waiting(|session| parts::detached_parts(session).boxed())),
+    ("dictionaries", Plain(|_, _| server::none("database name status origin type source comment"))),
+    ("disks", Plain(|session, _| server::disks(&session.node))),
     ("distributed_ddl_queue", Waiting(|session| cluster::ddl_queue(&session.node).boxed())),
     ("distribution_queue", Plain(|session, _| cluster::distribution_queue(session))),
-    ("formats", Plain(|_, _| server::formats())),
-    ("functions", Plain(|_, _| server::functions())),
+    ("formats", Plain(|_, _| vocabulary::formats())),
+    ("functions", Plain(|_, _| vocabulary::functions())),
+    ("grants", Plain(|_, _| server::none("user_name role_name access_type database table column"))),
     ("macros", Plain(|session, _| cluster::macros(&session.node))),
     ("merges", Plain(|session, _| parts::merges(session))),
     ("mutations", Plain(|session, _| parts::mutations(session))),
@@ -44,11 +51,15 @@ const TABLES: &[(&str, Reader)] = &[
     ("one", Plain(|_, _| server::one())),
     ("parts", Plain(|session, _| parts::parts(session))),
     ("processes", Plain(|session, _| server::processes(&session.node))),
+    ("projections", Plain(|_, _| server::none("database table name type query"))),
     ("query_log", Plain(|session, _| server::query_log(&session.node))),
     ("replicas", Plain(|session, _| parts::replicas(session))),
     ("replication_queue", Plain(|session, _| parts::replication_queue(session))),
     ("settings", Plain(server::settings)),
+    ("table_engines", Plain(|_, _| vocabulary::table_engines())),
+    ("table_functions", Plain(|_, _| vocabulary::table_functions())),
     ("tables", Plain(|session, _| catalog::tables(session))),
+    ("view_refreshes", Plain(|_, _| server::none("database view status exception"))),
     ("zookeeper", Waiting(|session| ready(zookeeper::table(&session.node)).boxed())),
 ];
 

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
-use pando_formats::Format;
 use pando_query::{QueryContext, Source, Table};
 use pando_sql::parse_query;
 use pando_types::{DataType, Field, Result, Settings, Value};
@@ -24,18 +23,29 @@ pub fn numbers() -> Result<Table> {
     Ok(Table::of_fields(&[Field::new("number", DataType::UInt64)], Source::View(Arc::new(query))))
 }
 
-pub fn formats() -> Result<Rows> {
-    rows!(Format::ALL.iter(), |format| { "name": "String" = format.to_string() })
+pub fn disks(node: &Node) -> Result<Rows> {
+    let path = &node.config().path;
+    let space = rustix::fs::statvfs(path).map_err(std::io::Error::from)?;
+    rows!([space], |space| {
+        "name": "String" = "default",
+        "path": "String" = path.display().to_string(),
+        "free_space": "UInt64" = space.f_bavail * space.f_frsize,
+        "total_space": "UInt64" = space.f_blocks * space.f_frsize,
+        "unreserved_space": "UInt64" = space.f_bavail * space.f_frsize,
+        "keep_free_space": "UInt64" = 0_u64,
+        "type": "String" = "Local",
+    })
 }
 
-pub fn functions() -> Result<Rows> {
-    rows!(pando_query::function_names(), |(name, is_aggregate)| { "name": "String" = name, "is_aggregate": "UInt8" = is_aggregate })
+/// A list of things that Pando has none of. Tools ask for it all the same.
+pub fn none(columns: &str) -> Result<Rows> {
+    Rows::new(&columns.split(' ').map(|name| (name, "String")).collect_vec(), Vec::new())
 }
 
 pub fn settings(session: &Session, context: &QueryContext) -> Result<Rows> {
     let effective = EFFECTIVE.values().map(|info| (info.name, info.type_name, info.description, false));
     let fixed = FIXED.iter().map(|(name, _)| (*name, "String", "Accepted only with this value.", true));
-    let listed = WITHOUT_EFFECT.iter().copied().filter(|name| !name.ends_with('*'));
+    let listed = WITHOUT_EFFECT.iter().filter(|name| !name.ends_with("_*")).map(|name| name.trim_end_matches('*'));
     let inert = listed
         .chain(context.settings.changed().map(|(name, _)| name))
         .map(|name| (name, "String", "Has no effect.", false));

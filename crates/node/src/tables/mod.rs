@@ -21,6 +21,7 @@ pub use self::functions::{arguments_naming_table, text_argument};
 pub use self::memory::MemoryTable;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
 use crate::settings::{self, FALLBACK_TO_STALE};
+use crate::system::information_schema;
 use crate::{Node, Session, system};
 
 /// The most materialized views in a row that each write into the next. A circle of them ends here.
@@ -85,6 +86,9 @@ impl pando_query::Catalog for Scope {
         if database == SYSTEM_DATABASE && self.session.temporary(name).is_none() {
             let table = system::read(&name.table, &self.session, context).await?;
             return Ok(Table { name: Some(TableName::new(database, &name.table)), ..table });
+        }
+        if database.eq_ignore_ascii_case(information_schema::DATABASE) && self.session.temporary(name).is_none() {
+            return information_schema::read(&name.table, node, context).await;
         }
         let named = self.session.relation(name, &context.database)?;
         let relation = node.holder(named.clone())?;

@@ -121,10 +121,11 @@ impl Parser<'_> {
         if !self.eat("Nested (") {
             return Ok(vec![self.column_def(name)?]);
         }
-        self.list_until(")", |p| {
-            let name = format!("{name}.{}", p.name()?);
-            Ok(ColumnDef { name, ty: Some(DataType::array(p.data_type()?)), ..ColumnDef::default() })
-        })
+        let members =
+            self.list_until(")", |p| Ok((format!("{name}.{}", p.name()?), DataType::array(p.data_type()?))))?;
+        // A codec or a comment after the members is each one's.
+        let clauses = self.column_def(name)?;
+        Ok(members.into_iter().map(|(name, ty)| ColumnDef { name, ty: Some(ty), ..clauses.clone() }).collect())
     }
 
     pub(super) fn column_def(&mut self, name: String) -> Result<ColumnDef> {

@@ -43,7 +43,11 @@ pub fn parse_query(text: impl AsRef<[u8]>) -> Result<Query> {
 }
 
 pub fn parse_expression(text: impl AsRef<[u8]>) -> Result<Expr> {
-    Parser::new(text.as_ref(), &Parameters::new()).whole(Parser::named_expr)
+    parse_expression_with(text, &Parameters::new())
+}
+
+pub fn parse_expression_with(text: impl AsRef<[u8]>, parameters: &Parameters) -> Result<Expr> {
+    Parser::new(text.as_ref(), parameters).whole(Parser::named_expr)
 }
 
 struct Parser<'a> {

@@ -22,6 +22,7 @@ use crate::{Predicate, SkipIndex, SkipIndexKind, Subject, Test};
 /// The largest filter that an index may ask for, per summary.
 const MAX_FILTER_BYTES: u64 = 16 << 20;
 const MAX_PROBES: u32 = 64;
+const TEXT_FALSE_POSITIVES: f64 = 0.001;
 
 #[derive(Serialize, Deserialize)]
 enum Summary {
@@ -49,7 +50,9 @@ pub fn check(CompiledIndex { definition, formulas }: &CompiledIndex) -> Result<(
         SkipIndexKind::BloomFilter { .. } if !types.iter().all(|ty| ty.can_be_nullable()) => {
             "it takes only plain values, or arrays of them"
         }
-        SkipIndexKind::Tokens { .. } | SkipIndexKind::Ngrams { .. } if !types.iter().all(|ty| ty.is_string()) => {
+        SkipIndexKind::Tokens { .. } | SkipIndexKind::Ngrams { .. } | SkipIndexKind::Text { .. }
+            if !types.iter().all(|ty| ty.is_string()) =>
+        {
             "it takes only strings, or arrays of them"
         }
         SkipIndexKind::Ngrams { length: 0, .. } => "its n-grams have no length",
@@ -93,9 +96,14 @@ fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Summary {
                 Some(strings) => strings.iter().flatten().map(xxh3_64).collect(),
                 None => (0..items.len()).map(|row| hash_of(&Value::from_array(&items, row))).collect(),
             };
-            let mut filter = Bloom::sized_for(hashes.len(), false_positives);
-            hashes.into_iter().for_each(|hash| filter.insert(hash));
-            Summary::Values(filter)
+            Summary::Values(filter_of(hashes, false_positives))
+        }
+        SkipIndexKind::Text { .. } => {
+            let mut hashes = foldhash::HashSet::default();
+            for text in items_of(values).as_binary_view().iter().flatten() {
+                each_piece(kind, text, true, true, |hash| hashes.extend([hash]));
+            }
+            Summary::Text(filter_of(hashes, TEXT_FALSE_POSITIVES))
         }
         SkipIndexKind::Tokens { bytes, hashes, .. } | SkipIndexKind::Ngrams { bytes, hashes, .. } => {
             let mut filter = Bloom::new(bytes as usize, hashes);
@@ -105,6 +113,12 @@ fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Summary {
             Summary::Text(filter)
         }
     }
+}
+
+fn filter_of(hashes: foldhash::HashSet<u64>, false_positives: f64) -> Bloom {
+    let mut filter = Bloom::sized_for(hashes.len(), false_positives);
+    hashes.into_iter().for_each(|hash| filter.insert(hash));
+    filter
 }
 
 /// The members of arrays, or any other values as they are.
@@ -132,7 +146,8 @@ fn each_piece(kind: &SkipIndexKind, text: &[u8], whole_start: bool, whole_end: b
         SkipIndexKind::Ngrams { length, seed, .. } => {
             text.windows(length as usize).for_each(|gram| take(xxh3_64_with_seed(gram, seed)));
         }
-        SkipIndexKind::Tokens { seed, .. } => {
+        SkipIndexKind::Tokens { .. } | SkipIndexKind::Text { .. } => {
+            let seed = if let SkipIndexKind::Tokens { seed, .. } = *kind { seed } else { 0 };
             let mut tokens = text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
             let _partial = ((!whole_start).then(|| tokens.next()), (!whole_end).then(|| tokens.next_back()));
             tokens.filter(|token| !token.is_empty()).for_each(|token| take(xxh3_64_with_seed(token, seed)));

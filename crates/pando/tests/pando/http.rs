@@ -172,8 +172,7 @@ fn bodies_are_compressed_both_ways() {
         encoder.finish().unwrap()
     };
     let zstd = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
-    let encoders: [(&str, &dyn Fn(&str) -> Vec<u8>); 3] = [("gzip", &gzip), ("lz4", &lz4), ("zstd", &zstd)];
-    for (encoding, encode) in encoders {
+    for (encoding, encode) in [("gzip", gzip as fn(&str) -> Vec<u8>), ("lz4", lz4), ("zstd", zstd)] {
         let (body, header) = (
             [encode("INSERT INTO t FORMAT CSV\n1,a\n"), encode("2,b\n")].concat(),
             format!("Content-Encoding: {encoding}"),

@@ -110,7 +110,8 @@ QUERIES = {
     "rollup": "SELECT payment, quantity, sum(gauge12 + {k}) FROM lines GROUP BY ROLLUP(payment, quantity) ORDER BY ALL",
     "final count": "SELECT state, count(), sum(held + {k}) FROM stock FINAL GROUP BY state ORDER BY state",
     "final lookup": "SELECT sum(held) FROM stock FINAL WHERE product = 70 + {k}",
-    "latest by argMax": "SELECT sum(h) FROM (SELECT argMax(held + {k}, version) AS h FROM stock GROUP BY product, shop)",
+    "latest by argMax": "SELECT sum(h) FROM (SELECT argMax(held + {k}, version) AS h FROM stock "
+    "GROUP BY product, shop)",
 }
 
 
@@ -147,7 +148,9 @@ def main(engine: str, millions: int) -> None:
             clickhouse(sql)
         workload.warm(path for _, path in files)
         ours = timed_level(lambda: [pando.query(f"INSERT INTO {t} FORMAT Native", path) for t, path in files])
-        theirs = timed_level(lambda: [clickhouse(f"INSERT INTO {t} SELECT * FROM file('{p}', Native)") for t, p in files])
+        theirs = timed_level(
+            lambda: [clickhouse(f"INSERT INTO {t} SELECT * FROM file('{p}', Native)") for t, p in files]
+        )
         summary: dict[str, object] = {"load": report("load", ours[0], theirs[0])}
         size = "SELECT sum(bytes_on_disk) FROM system.parts WHERE active"
         summary["size"] = report("size", int(pando.query(size)), int(clickhouse(size)), "MB")

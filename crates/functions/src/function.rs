@@ -55,7 +55,7 @@ impl Function {
             && arguments.iter().any(|argument| argument.ty.is_low_cardinality());
         if passes_nulls_on
             && keeps_dictionary
-            && result.can_be_nullable()
+            && result.is_scalar()
             && !result.is_low_cardinality()
             && *result.base() != DataType::Nothing
             && !result.is_decimal()

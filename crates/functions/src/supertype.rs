@@ -36,6 +36,9 @@ pub fn comparison_type(a: &DataType, b: &DataType) -> Result<DataType> {
             DataType::tuple(a.iter().zip(b).map(|(a, b)| comparison_type(&a.ty, &b.ty)).collect::<Result<Vec<_>>>()?)
         }
         (DataType::Array(a), DataType::Array(b)) => DataType::array(comparison_type(a, b)?),
+        (a, b) if a.is_decimal() && b.is_integer() || a.is_integer() && b.is_decimal() => {
+            DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: a.scale().max(b.scale()) }
+        }
         (a, b) => match supertype([a, b]) {
             Ok(common) => common,
             Err(_) if a.is_number() && b.is_number() && (a.is_float() || b.is_float()) => DataType::Float64,

@@ -159,10 +159,10 @@ fn compact(array: &ArrayRef, always: bool) -> Result<ArrayRef> {
             let (offsets, members) = columns::list_parts(array);
             list_array(offsets, compact(&members, always)?)
         }
-        Arrow::Struct(_) => tuple_array(
-            array.as_struct().columns().iter().map(|column| compact(column, always)).collect::<Result<_>>()?,
-            array.len(),
-        ),
+        Arrow::Struct(_) => {
+            let elements = array.as_struct().columns().iter().map(|column| compact(column, always));
+            Ok(columns::add_nulls(tuple_array(elements.collect::<Result<_>>()?, array.len())?, array.nulls()))
+        }
         _ => Ok(array.clone()),
     }
 }

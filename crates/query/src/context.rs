@@ -19,7 +19,7 @@ pub struct QueryContext {
     /// For times whose type names no zone.
     pub zone: TimeZone,
     pub progress: Arc<Progress>,
-    /// For a materialized view: the inserted rows, which stand in for the first mention of this table.
+    /// For a materialized view: the inserted rows, which stand in for this table.
     pub inserted: Option<(TableName, Table)>,
 }
 

@@ -131,22 +131,23 @@ impl<'a> Lexer<'a> {
 
     fn number(&mut self) -> TokenKind {
         let start = self.offset;
-        let is_digit = |byte: u8| byte.is_ascii_digit() || byte == b'_';
-        if let [b'0', b'x' | b'X' | b'b' | b'B', digit, ..] = self.rest()
-            && digit.is_ascii_hexdigit()
-        {
-            self.offset += 2;
-            self.skip_while(|byte| byte.is_ascii_hexdigit() || byte == b'_');
-        } else {
-            self.skip_while(is_digit);
-            if !self.in_member && self.rest().starts_with(b".") {
-                self.offset += 1;
-                self.skip_while(is_digit);
-            }
-            if let [b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] = self.rest() {
+        let (is_digit, exponent): (fn(&u8) -> bool, _) = match self.rest() {
+            [b'0', b'x' | b'X' | b'b' | b'B', digit, ..] if digit.is_ascii_hexdigit() => {
                 self.offset += 2;
-                self.skip_while(is_digit);
+                (u8::is_ascii_hexdigit, b'p')
             }
+            _ => (u8::is_ascii_digit, b'e'),
+        };
+        self.digits(is_digit);
+        if !self.in_member && self.rest().starts_with(b".") {
+            self.offset += 1;
+            self.digits(is_digit);
+        }
+        if let [mark, b'0'..=b'9', ..] | [mark, b'+' | b'-', b'0'..=b'9', ..] = self.rest()
+            && mark.to_ascii_lowercase() == exponent
+        {
+            self.offset += 1 + usize::from(!self.rest()[1].is_ascii_digit());
+            self.digits(u8::is_ascii_digit);
         }
         // A name may begin with digits: `2019_sales`.
         let all_word_bytes = self.text[start..self.offset].iter().all(|&byte| is_word_byte(byte));
@@ -155,6 +156,13 @@ impl<'a> Lexer<'a> {
             return TokenKind::Word;
         }
         TokenKind::Number
+    }
+
+    /// An underscore may stand between two digits.
+    fn digits(&mut self, is_digit: fn(&u8) -> bool) {
+        while self.rest().first().is_some_and(is_digit) {
+            self.offset += 1 + usize::from(matches!(self.rest(), [_, b'_', next, ..] if is_digit(next)));
+        }
     }
 
     /// The text between two of the quote that comes next.

@@ -58,6 +58,9 @@ pub fn with_nulls(array: &ArrayRef, nulls: Option<NullBuffer>) -> ArrayRef {
             // SAFETY: the views and buffers come unchanged from a valid array, where even a NULL's view is valid.
             Arc::new(unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) })
         }
+        Arrow::Struct(fields) => {
+            Arc::new(StructArray::try_new_with_length(fields.clone(), array.as_struct().columns().to_vec(), nulls, array.len()).expect("the NULLs match the array's length"))
+        }
         _ => make_array(array.to_data().into_builder().nulls(nulls).build().expect("the NULLs match the array's length")),
     }
 }

@@ -146,7 +146,39 @@ impl DataType {
     }
 
     pub fn can_be_nullable(&self) -> bool {
+        self.is_scalar() || matches!(self.base(), Self::Tuple(_))
+    }
+
+    /// Whether its values have no members.
+    pub fn is_scalar(&self) -> bool {
         !matches!(self.base(), Self::Array(_) | Self::Tuple(_) | Self::Map(..) | Self::AggregateFunction { .. })
+    }
+
+    /// Whether `test` holds for this type, or for a member's at any depth.
+    pub fn holds(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self.base() {
+                Self::Tuple(elements) => elements.iter().any(|element| element.ty.holds(test)),
+                other => other.element().is_some_and(|element| element.holds(test)),
+            }
+    }
+
+    /// The name with each element of a named tuple on a line of its own, as `toTypeName` gives it.
+    pub fn pretty_name(&self) -> String {
+        match self {
+            Self::Array(element) => format!("Array({})", element.pretty_name()),
+            Self::Map(key, value) => format!("Map({}, {})", key.pretty_name(), value.pretty_name()),
+            Self::Tuple(elements) if elements.iter().all(|element| element.name.is_empty()) => {
+                format!("Tuple({})", comma_separated(elements.iter().map(|element| element.ty.pretty_name())))
+            }
+            Self::Tuple(elements) => {
+                let line = |Field { name, ty }: &Field| {
+                    format!("\n{} {}", text::quote_identifier_if_needed(name), ty.pretty_name())
+                };
+                format!("Tuple({})", elements.iter().map(line).collect::<Vec<_>>().join(",").replace('\n', "\n    "))
+            }
+            other => other.to_string(),
+        }
     }
 
     /// Without the wrappers that change only the name: `LowCardinality` and `SimpleAggregateFunction`.

@@ -52,7 +52,22 @@ impl<'a> Parser<'a> {
             without_arguments(name)?
         };
         self.depth -= 1;
-        Ok(ty)
+        Ok(self.with_suffix(ty))
+    }
+
+    /// Takes the second word of `INT UNSIGNED` or `DOUBLE PRECISION`, if there is one.
+    fn with_suffix(&mut self, ty: DataType) -> DataType {
+        let mut ahead = *self;
+        let ty = match ahead.word().map(str::to_ascii_lowercase).as_deref() {
+            Some(sign @ ("signed" | "unsigned")) if ty.is_signed() => {
+                DataType::integer(sign == "signed", ty.width().unwrap_or(8))
+            }
+            Some("precision") if ty == DataType::Float64 => ty,
+            Some("varying") if ty == DataType::String => ty,
+            _ => return ty,
+        };
+        *self = ahead;
+        ty
     }
 
     fn with_arguments(&mut self, name: &str) -> Result<DataType> {
@@ -65,9 +80,7 @@ impl<'a> Parser<'a> {
                 inner => fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Nested type {inner} cannot be inside Nullable type"),
             },
             "lowcardinality" => match self.data_type()? {
-                inner if inner.can_be_nullable() && !inner.is_low_cardinality() => {
-                    DataType::LowCardinality(Box::new(inner))
-                }
+                inner if inner.is_scalar() && !inner.is_low_cardinality() => DataType::LowCardinality(Box::new(inner)),
                 inner => fail!(ILLEGAL_TYPE_OF_ARGUMENT, "LowCardinality cannot hold {inner}"),
             },
             "map" => {
@@ -81,7 +94,12 @@ impl<'a> Parser<'a> {
             "tuple" if self.peek() == Some(')') => DataType::Tuple(Vec::new()),
             "tuple" => DataType::Tuple(self.list(Self::tuple_element)?),
             "fixedstring" | "binary" => DataType::FixedString(self.integer_in(1, MAX_FIXED_STRING)? as usize),
-            "varchar" | "char" => self.integer_in(0, i64::MAX).map(|_| DataType::String)?,
+            // Other databases' widths for display, and limits on length, mean nothing here.
+            "varchar" | "char" | "nvarchar" | "varbinary" | "string" | "tinyint" | "smallint" | "mediumint" | "int"
+            | "integer" | "bigint" | "float" | "double" => {
+                self.list(|parser| parser.integer_in(0, i64::MAX))?;
+                without_arguments(name)?
+            }
             "decimal" | "numeric" | "dec" => {
                 let precision = self.integer_in(1, MAX_DECIMAL_PRECISION.into())? as u8;
                 if self.eat(',') { self.decimal(precision)? } else { DataType::Decimal { precision, scale: 0 } }
@@ -147,15 +165,19 @@ impl<'a> Parser<'a> {
     }
 
     fn enum_values(&mut self, min: i64, max: i64) -> Result<EnumValues> {
-        let mut previous = 0;
+        let (mut previous, mut numbered) = (0, Vec::new());
         let mut values = self.list(|parser| {
             let name = parser.quoted('\'')?;
+            numbered.push(parser.peek() == Some('='));
             previous = if parser.eat('=') { parser.integer_in(min, max)? } else { previous + 1 };
             if previous > max {
                 fail!(ARGUMENT_OUT_OF_BOUND, "The enum has no number left for '{name}'");
             }
             Ok((name, previous as i16))
         })?;
+        if numbered[1..].contains(&true) && numbered.contains(&false) {
+            fail!(BAD_ARGUMENTS, "An enum's names must all have numbers, or else none but the first");
+        }
         values.sort();
         let names_repeat = values.windows(2).any(|pair| pair[0].0 == pair[1].0);
         values.sort_by_key(|(_, number)| *number);
@@ -241,19 +263,20 @@ fn without_arguments(name: &str) -> Result<DataType> {
         "uint64" => T::UInt64,
         "int8" | "tinyint" => T::Int8,
         "int16" | "smallint" => T::Int16,
-        "int32" | "int" | "integer" => T::Int32,
+        "int32" | "int" | "integer" | "mediumint" => T::Int32,
         "int64" | "bigint" => T::Int64,
         "float32" | "float" | "real" => T::Float32,
         "float64" | "double" => T::Float64,
         "decimal" | "numeric" | "dec" => T::Decimal { precision: 10, scale: 0 },
-        "string" | "text" | "varchar" | "char" | "blob" => T::String,
+        "string" | "text" | "varchar" | "char" | "character" | "nvarchar" | "varbinary" | "blob" | "bytea"
+        | "tinytext" | "mediumtext" | "longtext" => T::String,
         "date" => T::Date,
         "date32" => T::Date32,
         "datetime" | "datetime32" | "timestamp" => T::DateTime(None),
         "datetime64" => T::DateTime64 { scale: 3, zone: None },
         "uuid" => T::Uuid,
-        "ipv4" => T::IPv4,
-        "ipv6" => T::IPv6,
+        "ipv4" | "inet4" => T::IPv4,
+        "ipv6" | "inet6" => T::IPv6,
         _ => fail!(UNKNOWN_TYPE, "The data type {name} is unknown or not supported"),
     })
 }

@@ -65,9 +65,14 @@ impl TimeZone {
     /// The first instant of a day, which is not midnight where clocks skip it.
     #[inline]
     pub fn start_of_day(self, day: i64) -> i64 {
-        let midnight = day * SECONDS_PER_DAY;
-        let instant = self.to_utc(midnight);
-        instant + (midnight - self.to_local(instant))
+        self.first_instant(day * SECONDS_PER_DAY)
+    }
+
+    /// [`Self::to_utc`], except that a time which is skipped is read with the offset from before the gap.
+    #[inline]
+    pub fn first_instant(self, local: i64) -> i64 {
+        let instant = self.to_utc(local);
+        instant + (local - self.to_local(instant))
     }
 
     fn offset_at(self, utc: i64) -> i64 {

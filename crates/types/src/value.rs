@@ -163,7 +163,8 @@ fn build(arrow: &Arrow, values: &[&Value]) -> Result<ArrayRef> {
                 let members: Vec<_> = rows.iter().map(|row| row.map_or(&Value::Null, |row| &row[index])).collect();
                 build(element.data_type(), &members)
             };
-            tuple_array(elements.iter().enumerate().map(column).collect::<Result<_>>()?, values.len())
+            let tuples = tuple_array(elements.iter().enumerate().map(column).collect::<Result<_>>()?, values.len())?;
+            Ok(crate::with_nulls(&tuples, rows.contains(&None).then(|| rows.iter().map(Option::is_some).collect())))
         }
         other => unreachable!("no type has the Arrow form {other}"),
     }

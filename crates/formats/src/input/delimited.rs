@@ -156,7 +156,7 @@ impl Dialect {
             None if raw == self.null => column.push(pando_types::Value::Null),
             _ if raw.is_empty() && !ty.is_string() && ty.enum_values().is_none() => column.push_omitted(),
             // In TabSeparated, an array's escapes belong to the strings within it.
-            None if cell.escaped && !ty.can_be_nullable() && ty.to_arrow().is_nested() => column.push_text(raw),
+            None if cell.escaped && !ty.is_scalar() && ty.to_arrow().is_nested() => column.push_text(raw),
             _ => column.push_text(self.unescaped(record, cell, scratch)?),
         }
     }

@@ -11,6 +11,8 @@ use crate::{Format, Options};
 pub struct Writer {
     format: Format,
     fields: Vec<Field>,
+    /// Before CSV spreads their tuples.
+    whole_fields: Vec<Field>,
     zone: TimeZone,
     null: String,
     /// What comes before a row, between its fields, and after it.
@@ -34,10 +36,12 @@ pub fn csv_leaves(fields: &[Field]) -> Vec<Field> {
     fields.iter().flat_map(leaves).collect()
 }
 
-fn csv_leaf_columns(column: &ArrayRef) -> Vec<ArrayRef> {
-    match column.as_struct_opt().filter(|tuple| tuple.num_columns() > 0) {
-        Some(tuple) => tuple.columns().iter().flat_map(csv_leaf_columns).collect(),
-        None => vec![column.clone()],
+fn csv_leaf_columns((field, column): (&Field, &ArrayRef)) -> Vec<ArrayRef> {
+    match &field.ty {
+        DataType::Tuple(elements) if !elements.is_empty() => {
+            elements.iter().zip(column.as_struct().columns()).flat_map(csv_leaf_columns).collect()
+        }
+        _ => vec![column.clone()],
     }
 }
 
@@ -53,7 +57,8 @@ impl Writer {
         };
         Self {
             format,
-            fields: if is_csv { csv_leaves(&fields) } else { fields },
+            fields: if is_csv { csv_leaves(&fields) } else { fields.clone() },
+            whole_fields: fields,
             zone: *zone,
             null: if format.family == Family::Values {
                 "NULL".to_owned()
@@ -116,8 +121,8 @@ impl WriteRows for Writer {
 
     fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()> {
         let family = self.format.family;
-        let columns =
-            if family == Family::Csv { columns.iter().flat_map(csv_leaf_columns).collect() } else { columns.to_vec() };
+        let leaves = || self.whole_fields.iter().zip(columns).flat_map(csv_leaf_columns).collect();
+        let columns = if family == Family::Csv { leaves() } else { columns.to_vec() };
         let is_bare =
             |field: &Field| if family == Family::Csv { field.ty.is_number() } else { !text::is_quoted(&field.ty) };
         let bare: Vec<bool> = self.fields.iter().map(is_bare).collect();

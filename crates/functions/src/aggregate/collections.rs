@@ -1,5 +1,7 @@
 //! Functions that gather a group's values, or count its distinct ones.
 
+use std::collections::BTreeSet;
+
 use arrow::array::{ArrayRef, AsArray};
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
@@ -26,7 +28,13 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     ("uniqUpTo", 1, |call| {
         call.count(1..=MANY)?;
         let most = if call.parameters == [Value::UInt(0)] { 0 } else { call.size(0, Some(5), 100)? };
-        Ok(folding(DataType::UInt64, CountUpTo(DistinctValues(most + 1))).never_null())
+        Ok(folding(DataType::UInt64, OfFew(DistinctValues(most + 1), |values| Value::UInt(values.len() as u64)))
+            .never_null())
+    }),
+    ("singleValueOrNull", 0, |call| {
+        call.expect(&[DataType::can_be_nullable])?;
+        let only = |values: &BTreeSet<Value>| values.first().filter(|_| values.len() == 1).cloned().into();
+        Ok(folding(call.ty(0).nullable(), OfFew(DistinctValues(2), only)))
     }),
 ];
 
@@ -174,7 +182,7 @@ impl Fold for Values {
 struct DistinctValues(usize);
 
 impl DistinctValues {
-    fn add(&self, state: &mut std::collections::BTreeSet<Value>, value: Value) {
+    fn add(&self, state: &mut BTreeSet<Value>, value: Value) {
         if state.insert(value) && state.len() > self.0 {
             state.pop_last();
         }
@@ -182,7 +190,7 @@ impl DistinctValues {
 }
 
 impl Fold for DistinctValues {
-    type State = std::collections::BTreeSet<Value>;
+    type State = BTreeSet<Value>;
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         groups.for_each(|row, group| self.add(&mut states[group], row_value(arguments, row)));
@@ -202,9 +210,10 @@ impl Fold for DistinctValues {
     }
 }
 
-struct CountUpTo(DistinctValues);
+/// Something made of the first few distinct values.
+struct OfFew(DistinctValues, fn(&BTreeSet<Value>) -> Value);
 
-impl Fold for CountUpTo {
+impl Fold for OfFew {
     type State = <DistinctValues as Fold>::State;
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
@@ -216,7 +225,7 @@ impl Fold for CountUpTo {
     }
 
     fn result(&self, state: &Self::State) -> Result<Value> {
-        Ok(Value::UInt(state.len() as u64))
+        Ok(self.1(state))
     }
 
     fn heap_bytes(state: &Self::State) -> usize {

@@ -177,7 +177,7 @@ pub(super) fn by_key(name: &str, parameters: &[Value], arguments: &[DataType]) -
     }
 }
 
-/// `sumMap` leaves out the keys whose sums are all zero.
+/// `sumMap` leaves out the keys whose sums are all zero, or if they are Nullable, that had no value.
 fn of_arrays(name: &str, arrays: &[DataType]) -> Result<Aggregate> {
     let (name, elements) =
         (name.to_ascii_lowercase(), arrays.iter().map(DataType::element).collect::<Option<Vec<_>>>());
@@ -187,18 +187,22 @@ fn of_arrays(name: &str, arrays: &[DataType]) -> Result<Aggregate> {
     };
     let function = |value: &DataType| {
         let function = if name == "sum" && value.is_decimal() { "sumWithOverflow" } else { &name };
-        let inner = Aggregate::resolve(function, &[], &[value.base().clone()])?.never_null();
-        Ok((if value.is_nullable() { super::combinators::skipping_nulls(inner) } else { inner }, 1))
+        Ok((Aggregate::resolve(function, &[], std::slice::from_ref(value))?, 1))
     };
     let functions = values.iter().map(function).collect::<Result<Vec<_>>>()?;
-    let members = [key].into_iter().chain(functions.iter().map(|(function, _)| &function.result));
+    let members = [key].into_iter().chain(functions.iter().map(|(function, _)| function.result.base()));
     let (result, drops_zeros) = (DataType::tuple(members.cloned().map(DataType::array)), name == "sum");
+    let nullable: Vec<_> = values.iter().map(DataType::is_nullable).collect();
     Ok(keyed(key.clone(), functions, 0).over_arrays().finished_by(result, move |inner, groups| {
         let (offsets, entries) = list_parts(&inner.results(groups)?);
         let mut kept = columns::all_bits(!drops_zeros, entries.len());
-        for sums in entries.as_struct().columns()[1..].iter().filter(|_| drops_zeros) {
-            kept |= &crate::Datum::from(sums.clone()).truth(entries.len());
+        for (sums, nullable) in entries.as_struct().columns()[1..].iter().zip(&nullable).filter(|_| drops_zeros) {
+            let sums = crate::Datum::from(sums.clone());
+            kept |= &if *nullable { sums.validity(entries.len()) } else { sums.truth(entries.len()) };
         }
+        let (keys, sums) = entries.as_struct().columns().split_at(1);
+        let shown = keys.iter().cloned().chain(sums.iter().map(|sums| pando_types::with_nulls(sums, None)));
+        let entries = tuple_array(shown.collect(), entries.len())?;
         let sizes =
             offsets.windows(2).map(|ends| kept.slice(ends[0] as usize, (ends[1] - ends[0]) as usize).count_set_bits());
         let entries = list_array(OffsetBuffer::from_lengths(sizes), columns::filter(&[entries], &kept)?.remove(0))?;

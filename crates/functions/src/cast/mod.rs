@@ -127,6 +127,9 @@ impl Cast {
             (T::FixedString(16), T::IPv6) | (T::IPv6, T::FixedString(16)) => Self::unchanged(),
             (T::FixedString(_), _) => Self::new(from, &T::String, zone)?.then(Self::new(&T::String, to, zone)?),
             (T::String, _) => Self::parsing(to, zone, false),
+            (_, T::String) if from.holds(&|ty| matches!(ty, T::AggregateFunction { .. })) => {
+                fail!(NOT_IMPLEMENTED, "The state of an aggregate function cannot be converted to a string")
+            }
             (_, T::String) => Self::printing(from.clone(), zone),
             (T::IPv4, T::IPv6) | (T::Enum8(_) | T::Enum16(_), T::Enum8(_) | T::Enum16(_)) => {
                 Self::printing(from.clone(), zone).then(Self::parsing(to, zone, false))
@@ -210,6 +213,7 @@ pub fn exact_constant(value: &Value, from: &DataType, to: &DataType, zone: TimeZ
     }
     if let Some(text) = value.as_bytes().filter(|_| from.is_string()) {
         return match text::parse_value(to, text, zone) {
+            Err(_) if to.is_time() => parse_time(to, text, zone).map(Some),
             Err(_) if to.is_string() || to.enum_values().is_some() => Ok(None),
             Err(_) if to.is_date() && text::parse_date_time(text, 0, zone).is_ok() => Ok(None),
             parsed => parsed.map(Some),

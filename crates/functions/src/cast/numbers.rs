@@ -65,10 +65,10 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
             via_i64(from, to, move |seconds| seconds.clamp(first, last))
         }
         T::DateTime(_) if from.is_time() && is_scaled(from) => via_i64(from, to, move |time| time.div_euclid(ticks)),
-        T::DateTime64 { .. } if is_plain_number && from.is_float() => wrapping(from, &T::Float64)
-            .then(each(move |seconds: f64| seconds.clamp(first as f64, last as f64)))
-            .then(scaling_float(to)),
-        T::DateTime64 { .. } if is_plain_number => {
+        T::DateTime64 { .. } if *from == T::Float64 => {
+            each(move |seconds: f64| seconds.clamp(first as f64, last as f64)).then(scaling_float(to))
+        }
+        T::DateTime64 { .. } if from.is_integer() => {
             via_i64(from, &T::Int64, move |seconds| seconds.clamp(first, last)).then(rescaling(&T::Int64, to))
         }
         _ if to.is_float() && is_scaled(from) => {

@@ -57,12 +57,22 @@ pub(crate) fn collect(ty: &DataType, values: &mut dyn Iterator<Item = Result<Val
 
 fn parse(ty: &DataType, bytes: &[u8], zone: TimeZone, wraps: bool) -> Result<Value> {
     if ty.is_time() {
-        return parse_plain_time(ty, bytes, zone).or_else(|_| parse_time(ty, bytes, zone));
+        // The usual spelling needs no guessing, which is slower.
+        let plain = || parse_plain_time(ty, bytes, zone);
+        return match bytes {
+            [b'1'..=b'9', _, _, _, b'-', ..] => plain().or_else(|_| parse_time(ty, bytes, zone)),
+            _ => parse_time(ty, bytes, zone).or_else(|error| plain().map_err(|_| error)),
+        };
     }
     text::parse_value(ty, bytes, zone).or_else(|error| {
         let bent = match ty {
             DataType::Date | DataType::Date32 => bent_date(ty, bytes),
             DataType::Bool => None,
+            // A decimal may have as many digits as its width allows.
+            DataType::Decimal { precision, scale } => {
+                let widest = [9, 18, 38].into_iter().find(|most| most >= precision).unwrap_or(*precision);
+                text::parse_value(&DataType::Decimal { precision: widest, scale: *scale }, bytes, zone).ok()
+            }
             _ if ty.is_integer() && wraps => {
                 text::parse_integer::<i128>(bytes).ok().filter(|&wide| wide >= 0 || ty.is_signed()).map(Value::from)
             }

@@ -52,12 +52,12 @@ pub(super) fn register(all: &mut Registry) {
         call.expect(&[DataType::is_number])?;
         Ok(Kernel::unary(DataType::Int8, |x: f64| i8::from(x > 0.0) - i8::from(x < 0.0)).takes([DataType::Float64]))
     });
-    all.add("gcd", |call| divisors(call, |_, _, divisor| Some(divisor)));
-    all.add("lcm", |call| divisors(call, |a, b, divisor| (a / divisor).checked_mul(b)));
+    all.add("gcd", |call| divisors(call, |_, _, divisor| divisor));
+    all.add("lcm", |call| divisors(call, |a, b, divisor| (a / divisor).wrapping_mul(b)));
 }
 
 /// A function of two magnitudes and their greatest common divisor.
-fn divisors(call: &Call, finish: fn(u64, u64, u64) -> Option<u64>) -> Result<Kernel> {
+fn divisors(call: &Call, finish: fn(u64, u64, u64) -> u64) -> Result<Kernel> {
     call.expect(&[DataType::is_integer, DataType::is_integer])?;
     let compute = move |a: i128, b: i128| {
         let (a, b) = (a.unsigned_abs() as u64, b.unsigned_abs() as u64);
@@ -65,9 +65,9 @@ fn divisors(call: &Call, finish: fn(u64, u64, u64) -> Option<u64>) -> Result<Ker
         while rest > 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
-        (a > 0 && b > 0).then(|| finish(a, b, divisor))?
+        (a > 0 && b > 0).then(|| finish(a, b, divisor))
     };
-    let failure = error!(ILLEGAL_DIVISION, "An argument of {} is zero, or its result overflows", call.name);
+    let failure = error!(ILLEGAL_DIVISION, "An argument of {} is zero", call.name);
     let result = DataType::integer(any_signed(call), 2 * widest(call));
     Kernel::partial(DataType::UInt64, failure, compute).takes([WIDE, WIDE]).cast_to(&result, call.zone)
 }
@@ -140,6 +140,7 @@ fn decimal(call: &Call, operator: Operator) -> Result<Kernel> {
     Ok(kernel.takes(scales.map(|scale| DataType::Decimal { precision, scale })))
 }
 
+#[allow(clippy::useless_conversion, reason = "the dispatch includes i128")]
 fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
     let is_whole =
         |ty: &DataType| ty.is_integer() || matches!(ty, DataType::Date | DataType::DateTime(_) | DataType::IPv4);
@@ -167,7 +168,7 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
         Division::Remainder if is_signed(left) => DataType::integer(true, 2 * width(right)),
         _ => DataType::integer(false, width(right)),
     };
-    let by_zero = error!(ILLEGAL_DIVISION, "Division by zero");
+    let by_zero = error!(ILLEGAL_DIVISION, "Division by zero, or of the least signed number by -1");
     let common = match (signed, widest(call)) {
         _ if has_float => DataType::Float64,
         (false, width) => DataType::integer(false, width.max(4)),
@@ -175,6 +176,9 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
         (true, _) => DataType::Int64,
     };
     let divisor = call.arguments[1].constant.as_ref().and_then(|divisor| divisor.as_i128()).filter(|_| !has_float);
+    // The least signed number has no opposite.
+    let least = (left.is_signed() && right.is_signed()).then(|| -1i128 << (8 * width(left) - 1));
+    let overflows = move |a: i128, b: i128| b == -1 && Some(a) == least;
     let mut kernel = match (has_float, kind) {
         (true, Division::Quotient) => Kernel::partial(common.clone(), by_zero, move |a: f64, b: f64| {
             Some(a / b).filter(|quotient| quotient.is_finite()).or(or_zero.then_some(0.0))
@@ -188,7 +192,7 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
         }
         (false, _) => dispatch!(common.to_arrow(), [UInt32 u32, UInt64 u64, Int64 i64, Decimal128 i128], T => {
             Kernel::partial(common.clone(), by_zero, move |a: T, b: T| match kind {
-                _ if b == 0 => or_zero.then_some(0),
+                _ if b == 0 || overflows(a.into(), b.into()) => or_zero.then_some(0),
                 Division::Quotient => Some(a.wrapping_div(b)),
                 Division::Remainder => Some(a.wrapping_rem(b)),
                 Division::PositiveRemainder => Some(a.wrapping_rem_euclid(b)),
@@ -196,7 +200,7 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
         }),
     };
 
-    kernel.traits.can_fail &= !or_zero && divisor.is_none_or(|divisor| divisor == 0);
+    kernel.traits.can_fail &= !or_zero && divisor.is_none_or(|divisor| matches!(divisor, -1 | 0));
     let rising = kind == Division::Quotient && is_signed(left) == signed && divisor.is_some_and(|divisor| divisor > 0);
     Ok(kernel.takes([common.clone(), common]).cast_to(&result, call.zone)?.rising(rising))
 }

@@ -45,7 +45,7 @@ fn search(call: &Call, wanted: Wanted, result: DataType, finish: fn(Vec<u64>) ->
 fn search_types(call: &Call) -> Result<[DataType; 2]> {
     let member = if let DataType::Map(key, _) = call.ty(0).plain() { (**key).clone() } else { element_of(call, 0)? };
     let fits = |value: &Value| {
-        member.can_be_nullable()
+        member.is_scalar()
             && *member.base() != DataType::Nothing
             && matches!(exact_constant(value, call.ty(1), &member, call.zone), Ok(Some(_)))
     };

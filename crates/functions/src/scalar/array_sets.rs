@@ -121,6 +121,9 @@ fn shared_type(a: &DataType, b: &DataType) -> Result<DataType> {
         }
         (integer, float) | (float, integer) if integer.is_integer() && float.is_float() => integer.clone(),
         (DataType::Array(a), DataType::Array(b)) => DataType::array(shared_type(a, b)?),
+        (DataType::Tuple(a), DataType::Tuple(b)) => {
+            DataType::tuple(a.iter().zip(b).map(|(a, b)| shared_type(&a.ty, &b.ty)).collect::<Result<Vec<_>>>()?)
+        }
         (a, b) if a.is_float() && b.is_float() => DataType::Float32,
         (a, b) => crate::supertype([a, b])?,
     };

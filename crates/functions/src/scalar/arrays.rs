@@ -35,12 +35,12 @@ pub(super) fn register(all: &mut Registry) {
     all.add("range", range);
     all.add_seeing_nulls("arrayWithConstant", with_constant);
     all.add("arrayConcat", |call| concat(call, is_array));
-    all.add_seeing_nulls("arrayPushBack", |call| push(call, true));
-    all.add_seeing_nulls("arrayPushFront", |call| push(call, false));
+    all.add_seeing_nulls("arrayPushBack", unless_null(|call| push(call, true)));
+    all.add_seeing_nulls("arrayPushFront", unless_null(|call| push(call, false)));
     all.add("arrayPopBack", |call| part(call, |range| range.start..range.end.max(range.start + 1) - 1));
     all.add("arrayPopFront", |call| part(call, |range| range.start + 1..range.end));
-    all.add_seeing_nulls("arraySlice slice", slice);
-    all.add_seeing_nulls("arrayResize", resize);
+    all.add_seeing_nulls("arraySlice slice", unless_null(slice));
+    all.add_seeing_nulls("arrayResize", unless_null(resize));
     all.add("arrayReverse", reverse);
     all.add("arrayFlatten flatten", flatten);
     all.add("arrayZip", |call| {
@@ -60,6 +60,14 @@ pub(super) fn register(all: &mut Registry) {
     all.add("arrayReverseSort", |call| sort(call, true));
     all.add_bound("one array", &["arrayJoin unnest"]);
     all.add_bound("a lambda", &["arrayMap", "arrayFirst", "arrayLast", "arrayFirstOrNull", "arrayLastOrNull"]);
+}
+
+/// Gives NULL where the array is the literal `NULL`.
+fn unless_null(resolve: fn(&Call) -> Result<Kernel>) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| match call.types().next().map(DataType::base) {
+        Some(DataType::Nothing) => Kernel::constant(DataType::Nothing.nullable(), Value::Null),
+        _ => resolve(call),
+    }
 }
 
 /// For each row, an array of that row's values in `columns`.

@@ -1,8 +1,9 @@
-//! Operations on the bits of integers.
+//! Operations on the bits of integers and strings.
 
-use pando_types::{DataType, Result, error};
+use pando_types::{DataType, Result, error, fail};
 
 use super::arithmetic::{any_signed, widest};
+use crate::columns::{Datum, build_strings};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 use crate::with_integer;
@@ -10,6 +11,9 @@ use crate::with_integer;
 macro_rules! bitwise {
     ($operation:expr) => {
         |call| {
+            if call.count(2..=2).is_ok() && call.types().all(DataType::is_string) {
+                return of_bytes(call, $operation);
+            }
             let ty = operand_type(call)?;
             let result = if call.types().all(|ty| *ty == DataType::Bool) { DataType::Bool } else { ty.clone() };
             Ok(with_integer!(ty.to_arrow(), T => Kernel::binary::<T, T, T>(result, $operation)).takes([ty.clone(), ty]))
@@ -24,7 +28,10 @@ pub(super) fn register(all: &mut Registry) {
     all.add("bitShiftLeft", |call| shift(call, true));
     all.add("bitShiftRight", |call| shift(call, false));
     all.add("bitNot", |call| {
-        call.expect(&[|ty| ty.is_integer() && *ty != DataType::Bool])?;
+        call.expect(&[|ty| ty.is_string() || ty.is_integer() && *ty != DataType::Bool])?;
+        if call.ty(0).is_string() {
+            return super::strings::same_length(|bytes, out| out.extend(bytes.iter().map(|byte| !byte)))(call);
+        }
         Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(call.ty(0).clone(), |x: T| !x)))
     });
     all.add("bitCount", |call| {
@@ -42,6 +49,23 @@ pub(super) fn register(all: &mut Registry) {
         let test = move |number: u64, bit: u64| (bit < bits).then(|| (number >> bit & 1) as u8);
         Ok(Kernel::partial(DataType::UInt8, outside, test).takes([DataType::UInt64, DataType::UInt64]))
     });
+}
+
+fn of_bytes(call: &Call, operation: fn(u8, u8) -> u8) -> Result<Kernel> {
+    if call.ty(0) != call.ty(1) {
+        return Err(call.illegal());
+    }
+    let run = move |args: &[Datum], rows| {
+        let (left, right) = (args[0].strings(), args[1].strings());
+        build_strings(rows, |row, out| {
+            if left(row).len() != right(row).len() {
+                fail!(BAD_ARGUMENTS, "The strings of an operation on bits must have equal lengths");
+            }
+            out.extend(left(row).iter().zip(right(row)).map(|(&a, &b)| operation(a, b)));
+            Ok(())
+        })
+    };
+    Ok(Kernel::new(call.ty(0).clone(), run).can_fail())
 }
 
 fn operand_type(call: &Call) -> Result<DataType> {

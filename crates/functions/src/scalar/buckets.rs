@@ -115,7 +115,7 @@ impl Bucket<'_> {
             }
             _ => return Err(self.call.illegal()),
         };
-        // A span of several hours that holds a change of clocks can start earlier than the one before it.
+        // Where clocks go back, a span of several hours can start earlier than the one before it.
         Ok(kernel.rising(self.index == 0 && (count == 1 || unit != IntervalUnit::Hour || clock.zone.is_utc())))
     }
 
@@ -150,7 +150,15 @@ impl Bucket<'_> {
                 }))
             });
         }
-        let start = move |local: i64, offset: i64| held(local - offset - counted(local, offset).rem_euclid(span));
+        let start = move |local: i64, offset: i64| {
+            let passed = counted(local, offset).rem_euclid(span);
+            // Clocks may have changed since a span of several hours began.
+            held(if size == 3600 && count > 1 {
+                clock.zone.first_instant(local - passed)
+            } else {
+                local - offset - passed
+            })
+        };
         Kernel::new(DataType::Int64, move |args, _| Ok(i64::array(clock.map(&args[index], start))))
             .held_as(self.result.clone())
     }

@@ -4,13 +4,13 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Scalar, make_comparator};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType as Arrow;
 use pando_types::{DataType, Result, text};
 
-use crate::columns::{Datum, INLINE_BYTES, Number, bits_array, test};
+use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, test};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -34,8 +34,18 @@ pub(super) fn register(all: &mut Registry) {
     all.add("greater", |call| comparison(call, Comparison::Greater));
     all.add("greaterOrEquals", |call| comparison(call, Comparison::GreaterOrEqual));
     all.add_bound("two arguments", &["in", "notIn", "globalIn", "globalNotIn"]);
-    all.add_seeing_nulls("least", |call| extreme(call, Comparison::Less));
-    all.add_seeing_nulls("greatest", |call| extreme(call, Comparison::Greater));
+    all.add_seeing_nulls("least", |call| extreme(call, Comparison::LessOrEqual));
+    all.add_seeing_nulls("greatest", |call| extreme(call, Comparison::GreaterOrEqual));
+    for (name, wanted) in [("isNotDistinctFrom", true), ("isDistinctFrom", false)] {
+        all.add_seeing_nulls(name, move |call| {
+            call.count(2..=2)?;
+            let common = comparison_type(call.ty(0), call.ty(1))?;
+            let run = move |args: &[Datum], rows| {
+                same(&args[0], &args[1], rows).map(|same| bits_array(if wanted { same } else { !&same }))
+            };
+            Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
+        });
+    }
 }
 
 impl Comparison {
@@ -66,6 +76,15 @@ impl Comparison {
 fn comparison(call: &Call, comparison: Comparison) -> Result<Kernel> {
     call.count(2..=2)?;
     let common = operand_type(call)?;
+    if let DataType::Tuple(_) = common {
+        let run = move |args: &[Datum], rows| {
+            let (holds, fails) = by_elements(&args[0], comparison, &args[1], rows)?;
+            let known = Some(NullBuffer::new(&holds | &fails)).filter(|known| known.null_count() > 0);
+            Ok(add_nulls(bits_array(holds), known.as_ref()))
+        };
+        let result = DataType::UInt8.nullable_if(call.types().any(has_nullable_element));
+        return Ok(Kernel::new(result, run).takes([common.clone(), common]));
+    }
     if common == DataType::String && call.types().any(|ty| matches!(ty, DataType::FixedString(_))) {
         // The padding of a FixedString makes trailing zero bytes count for nothing, on either side.
         let unpadded = |side: &Datum| Datum { array: crate::cast::without_padding(&side.array), ..*side };
@@ -101,6 +120,50 @@ fn operand_type(call: &Call) -> Result<DataType> {
         }
     }
     comparison_type(call.ty(0), call.ty(1)).map_err(|_| call.illegal())
+}
+
+fn has_nullable_element(ty: &DataType) -> bool {
+    ty.is_nullable()
+        || matches!(ty, DataType::Tuple(elements) if elements.iter().any(|one| has_nullable_element(&one.ty)))
+}
+
+/// Where a comparison holds, and where it fails. It does neither where it depends on a NULL among tuples' elements.
+fn by_elements(
+    left: &Datum,
+    comparison: Comparison,
+    right: &Datum,
+    rows: usize,
+) -> Result<(BooleanBuffer, BooleanBuffer)> {
+    use Comparison::*;
+    let (holds, fails) = match (left.array.as_struct_opt(), comparison) {
+        (None, _) => {
+            let holds = compare(left, comparison, right, rows)?;
+            (holds.clone(), !&holds)
+        }
+        (Some(_), NotEqual) => by_elements(left, Equal, right, rows).map(|(holds, fails)| (fails, holds))?,
+        (Some(tuples), _) => {
+            let if_equal = all_bits(!matches!(comparison, Less | Greater), rows);
+            let (mut holds, mut fails) = (if_equal.clone(), !&if_equal);
+            for index in (0..tuples.num_columns()).rev() {
+                let [a, b] =
+                    [left, right].map(|side| Datum { array: side.array.as_struct().column(index).clone(), ..*side });
+                let (equal, unequal) = by_elements(&a, Equal, &b, rows)?;
+                (holds, fails) = (&holds & &equal, &fails | &unequal);
+                if comparison != Equal {
+                    let (before, not_before) = by_elements(
+                        &a,
+                        if matches!(comparison, Less | LessOrEqual) { Less } else { Greater },
+                        &b,
+                        rows,
+                    )?;
+                    (holds, fails) = (&holds | &before, &fails & &not_before);
+                }
+            }
+            (holds, fails)
+        }
+    };
+    let valid = &left.validity(rows) & &right.validity(rows);
+    Ok((&holds & &valid, &fails & &valid))
 }
 
 /// Equality in which NULL equals NULL.
@@ -174,12 +237,23 @@ fn compare_strings(left: &Datum, comparison: Comparison, right: &Datum) -> Resul
 /// `least` and `greatest`, which pass over NULL and NaN.
 fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
     let count = call.count(1..=MANY)?;
-    let ty = supertype_of(&call.arguments)?.without_low_cardinality();
+    let is_least = better == Comparison::LessOrEqual;
+    let (ty, result) = match call.types().collect::<Vec<_>>()[..] {
+        [DataType::Int64, DataType::UInt64] | [DataType::UInt64, DataType::Int64] => {
+            (crate::cast::WIDE, DataType::integer(is_least, 8))
+        }
+        _ => supertype_of(&call.arguments).map(|ty| (ty.without_low_cardinality(), ty.without_low_cardinality()))?,
+    };
     let run = move |args: &[Datum], rows| {
         args[1..].iter().try_fold(args[0].clone().into_array(rows)?, |best, next| {
             let plain = |array| Datum::from(pando_types::with_nulls(array, None));
             let next = next.clone().into_array(rows)?;
-            let mut wins = compare(&plain(&next), better, &plain(&best), rows)?;
+            let mut wins = if best.data_type().is_nested() {
+                let order = make_comparator(&next, &best, SortOptions { descending: !is_least, nulls_first: false })?;
+                BooleanBuffer::collect_bool(rows, |row| order(row, row).is_le())
+            } else {
+                compare(&plain(&next), better, &plain(&best), rows)?
+            };
             if best.data_type().is_floating() {
                 wins = &wins | &compare(&plain(&best), Comparison::NotEqual, &plain(&best), rows)?;
             }
@@ -188,5 +262,5 @@ fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
             Ok(Arc::clone(&arrow::compute::kernels::zip::zip(&wins.into(), &next, &best)?))
         })
     };
-    Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]))
+    Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]).held_as(result))
 }

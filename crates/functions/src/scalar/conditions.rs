@@ -85,8 +85,13 @@ fn branches(call: &Call) -> Result<Kernel> {
     }
     let result =
         supertype_of((0..count).filter(is_value).map(|index| &call.arguments[index]))?.without_low_cardinality();
-    let takes: Vec<_> =
-        (0..count).map(|index| if is_value(&index) { &result } else { call.ty(index) }.clone()).collect();
+    let takes: Vec<_> = (0..count)
+        .map(|index| match is_value(&index) {
+            true if count == 3 => with_padding(call.ty(index), &result),
+            true => result.clone(),
+            false => call.ty(index).clone(),
+        })
+        .collect();
     let run = |args: &[Datum], rows| {
         let (cases, otherwise) = args.as_chunks::<2>();
         let mut cases = cases.iter().rev();
@@ -95,6 +100,11 @@ fn branches(call: &Call) -> Result<Kernel> {
             .into_array(rows)
     };
     Ok(Kernel::new(result, run).takes(takes).takes_bits())
+}
+
+/// What a value is cast to where it meets others in `common`, if a `FixedString` is to keep its padding there.
+fn with_padding(own: &DataType, common: &DataType) -> DataType {
+    if own.is_string() && common.is_string() { own } else { common }.clone()
 }
 
 fn choose(condition: &BooleanBuffer, then: &Datum, otherwise: &Datum) -> Result<Datum> {
@@ -134,5 +144,5 @@ fn coalesce(call: &Call) -> Result<Kernel> {
             .try_fold(args[needed - 1].clone(), |rest, value| choose(&value.validity(rows), value, &rest))?
             .into_array(rows)
     };
-    Ok(Kernel::new(result, run).takes(vec![common; needed]))
+    Ok(Kernel::new(result, run).takes(call.types().take(needed).map(|ty| with_padding(ty, &common))))
 }

@@ -17,7 +17,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("accurateCast", |call| accurate(call, false));
     all.add_seeing_nulls("accurateCastOrNull", |call| accurate(call, true));
     all.add_seeing_nulls("toLowCardinality", |call| {
-        call.expect(&[DataType::can_be_nullable])?;
+        call.expect(&[DataType::is_scalar])?;
         Ok(Kernel::identity(DataType::LowCardinality(Box::new(call.ty(0).plain().clone()))))
     });
     all.add("toString", |call| {
@@ -39,7 +39,9 @@ pub(super) fn register(all: &mut Registry) {
         } else {
             DataType::DateTime(call.named_zone(1)?)
         };
-        cast(call.ty(0), through, call.zone)?.cast_to(&DataType::UInt32, call.zone)
+        let nullable = call.has_nullable && call.ty(0).is_string();
+        cast(call.ty(0), through.nullable_if(nullable), call.zone)?
+            .cast_to(&DataType::UInt32.nullable_if(nullable), call.zone)
     });
     for name in PLAIN_TARGETS.split(' ') {
         family(all, name, move |call| call.count(1..=1).and_then(|_| Ok((name.parse()?, None))));

@@ -176,7 +176,8 @@ fn boundaries_between(step: Step, start: Moment, end: Moment) -> i64 {
     let units_since_1970 = |moment: Moment| match step {
         Step::Months(size) => month_number(moment.day()).div_euclid(size),
         Step::Days(1) => moment.day(),
-        Step::Days(_) => start_of_week(moment.day(), true).div_euclid(7),
+        // ClickHouse rounds toward 1970 here, so it counts the two weeks around that New Year as one.
+        Step::Days(_) => (start_of_week(moment.day(), true) + 7) / 7,
         // Some zones' hours begin in the middle of UTC's.
         Step::Seconds(size) => (moment.utc + (moment.local - moment.utc).rem_euclid(size)).div_euclid(size),
         Step::Ticks(digits) => moment.nanoseconds(moment.utc).div_euclid(10i128.pow(9 - u32::from(digits))) as i64,

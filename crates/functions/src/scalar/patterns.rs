@@ -39,6 +39,9 @@ pub(super) enum Like {
 impl Like {
     pub fn new(pattern: &[u8], ignore_case: bool) -> Result<Self> {
         use LikePart::{AnyCharacter, AnyText, Text};
+        if pattern.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1 {
+            return Err(error!(CANNOT_PARSE_ESCAPE_SEQUENCE, "A pattern of LIKE cannot end with a lone backslash"));
+        }
         let parts = like_parts(pattern);
         Ok(match (parts.as_slice(), ignore_case) {
             ([AnyText, Text(needle), AnyText], false) => Self::Contains(Box::new(Finder::new(needle).into_owned())),
@@ -135,6 +138,7 @@ pub(super) fn regex(pattern: &[u8]) -> Result<Regex> {
                 letters = after.chars();
             }
             '[' | '&' | '~' if in_class => ours.extend(['\\', letter]),
+            '(' if !in_class && let Some(after) = rest.strip_prefix("?)") => letters = after.chars(),
             '{' if !is_count() => ours.push_str(r"\{"),
             _ => {
                 match letter {

@@ -77,7 +77,7 @@ pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Res
 }
 
 /// [`rewriting`], under which a `FixedString` keeps its type.
-fn same_length(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
+pub(super) fn same_length(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
     move |call| Ok(rewriting(write)(call)?.giving(call.ty(0).clone()))
 }
 

@@ -5,7 +5,7 @@ use pando_types::{DataType, Result, error, fail, list_array, tuple_array};
 
 use super::lists::is_map;
 use super::{array_search, array_summaries, arrays};
-use crate::columns::{Datum, list_parts, whole_arrays};
+use crate::columns::{Datum, add_nulls, list_parts, whole_arrays};
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -81,6 +81,14 @@ fn element(call: &Call, ty: &DataType) -> Result<Kernel> {
                 None => Err(error!(ARGUMENT_OUT_OF_BOUND, "{ty} has no such element")),
             }
         }
+        DataType::Nullable(inner) => {
+            let Kernel { result, run, .. } = element(call, inner)?;
+            let is_nullable = result.can_be_nullable();
+            Ok(Kernel::new(result.nullable(), move |args, rows| {
+                Ok(add_nulls(run(args, rows)?, args[0].nulls(rows).as_ref().filter(|_| is_nullable)))
+            }))
+        }
+        DataType::Nothing => Kernel::constant(DataType::Nothing, 0u8),
         DataType::Array(member) => {
             let Kernel { result, run, .. } = element(call, member.plain())?;
             Ok(Kernel::new(DataType::array(result), move |args, rows| {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::{filter, interleave};
 use arrow::datatypes::SchemaRef;
 use pando_formats::{InputBlock, InputColumn};
 use pando_query::Engine;
 use pando_storage::{Column, ColumnId, CompileOptions, Expression, TableSchema};
-use pando_types::{Field, Result, arrow_schema, batch_of, default_array, error, fail};
+use pando_types::{DataType, Field, Result, arrow_schema, batch_of, default_array, error, fail, list_array};
 use parking_lot::Mutex;
 
 pub(super) struct Completer {
@@ -29,6 +29,15 @@ enum Slot {
     Done(ArrayRef),
 }
 
+/// The `n` of an array named `n.a`, whose sizes equal those of `n.b`.
+fn nest_of(field: &Field) -> Option<&str> {
+    field.name.split_once('.').filter(|_| matches!(field.ty, DataType::Array(_))).map(|(nest, _)| nest)
+}
+
+fn sizes(arrays: &ArrayRef) -> impl Iterator<Item = usize> {
+    arrays.as_list::<i32>().offsets().lengths()
+}
+
 impl Completer {
     pub fn new(engine: Engine, schema: &TableSchema, null_as_default: bool) -> Completer {
         let fields = Vec::from_iter(schema.stored_columns().map(Column::field));
@@ -40,7 +49,7 @@ impl Completer {
     pub fn has_nothing_to_do(&self, block: &InputBlock) -> bool {
         let is_given =
             |field: &Field| block.columns.iter().any(|given| given.field == *field && given.omitted.is_none());
-        self.fields.iter().all(is_given)
+        self.fields.iter().all(|field| is_given(field) && nest_of(field).is_none())
     }
 
     pub fn complete(&self, block: &InputBlock) -> Result<RecordBatch> {
@@ -50,8 +59,18 @@ impl Completer {
             fail!(NO_SUCH_COLUMN_IN_TABLE, "There is no column {} to insert into", given.field.name)
         }
         let mut slots = BTreeMap::new();
-        let columns =
+        let columns: Vec<_> =
             self.fields.iter().map(|field| self.values(&field.name, block, &mut slots)).collect::<Result<_>>()?;
+        let mut nests = BTreeMap::new();
+        for (field, values) in self.fields.iter().zip(&columns) {
+            let Some(nest) = nest_of(field) else { continue };
+            if !sizes(nests.entry(nest).or_insert(values)).eq(sizes(values)) {
+                fail!(
+                    SIZES_OF_ARRAYS_DONT_MATCH,
+                    "The arrays of the Nested column {nest} must have equal sizes in each row"
+                );
+            }
+        }
         batch_of(self.arrow_schema.clone(), columns, block.rows)
     }
 
@@ -66,7 +85,7 @@ impl Completer {
             None => drop(slots.insert(column.id, Slot::Busy)),
         }
         let given = block.columns.iter().find(|given| given.field.name == name);
-        let cast = |values: &ArrayRef, from: &pando_types::DataType| {
+        let cast = |values: &ArrayRef, from: &DataType| {
             if *from == column.ty { Ok(values.clone()) } else { self.engine.cast(values, from, &column.ty) }
                 .map_err(|error| error.context(format_args!("Column {name}")))
         };
@@ -108,7 +127,18 @@ impl Completer {
         slots: &mut BTreeMap<ColumnId, Slot>,
     ) -> Result<ArrayRef> {
         let count = rows.map_or(block.rows, BooleanBuffer::count_set_bits);
-        let Some(default) = &column.default else { return default_array(&column.ty, count) };
+        let Some(default) = &column.default else {
+            let field = column.field();
+            let is_sibling =
+                |given: &&InputColumn| nest_of(&field).is_some() && nest_of(&given.field) == nest_of(&field);
+            return match (block.columns.iter().find(is_sibling).filter(|_| rows.is_none()), field.ty.element()) {
+                (Some(sibling), Some(member)) => {
+                    let members = default_array(&member, sizes(&sibling.values).sum())?;
+                    list_array(OffsetBuffer::from_lengths(sizes(&sibling.values)), members)
+                }
+                _ => default_array(&column.ty, count),
+            };
+        };
         let known = self.defaults.lock().get(&column.id).cloned();
         let expression = match known {
             Some(expression) => expression,

@@ -103,7 +103,7 @@ pub fn check_columns(schema: &TableSchema, expressions: &dyn Expressions) -> Res
     }
     let mut uses = BTreeMap::new();
     for column in &schema.columns {
-        if holds_nothing(&column.ty) {
+        if column.ty.holds(&cannot_be_stored) {
             fail!(ILLEGAL_COLUMN, "Column {} cannot have the type {}", column.name, column.ty);
         }
         if let Some(default) = &column.default {
@@ -125,11 +125,8 @@ pub fn check_columns(schema: &TableSchema, expressions: &dyn Expressions) -> Res
     Ok(())
 }
 
-fn holds_nothing(ty: &DataType) -> bool {
-    match ty.base() {
-        DataType::Tuple(members) => members.iter().any(|member| holds_nothing(&member.ty)),
-        base => *base == DataType::Nothing || base.element().is_some_and(|element| holds_nothing(&element)),
-    }
+fn cannot_be_stored(ty: &DataType) -> bool {
+    *ty.base() == DataType::Nothing || ty.is_nullable() && !ty.is_scalar()
 }
 
 /// Adds the keys, indexes and rules of a MergeTree table.

@@ -109,7 +109,12 @@ impl pando_query::Catalog for Scope {
             Backing::MaterializedView(_) | Backing::Broken(_) => return Err(relation.cannot("SELECT")),
         };
         let name = named.name.database.is_some().then(|| named.name.clone());
-        Ok(Table { name, columns: relation.schema().columns.clone(), source })
+        let mut columns = relation.schema().columns.clone();
+        if let crate::catalog::Kind::MaterializedView { to: Some(_), .. } = named.definition.kind {
+            let stored = |own: &pando_storage::Column| columns.iter().find(|column| column.name == own.name).cloned();
+            columns = named.schema().columns.iter().filter_map(stored).collect();
+        }
+        Ok(Table { name, columns, source })
     }
 
     async fn table_function(&self, call: &TableFunction, context: &QueryContext) -> Result<Table> {
@@ -132,9 +137,12 @@ impl pando_query::Catalog for Scope {
         let (node, config) = (&self.session.node, self.session.node.config());
         Ok(match function {
             "getMacro" => config.macros.get(argument)?.to_owned(),
-            "getSetting" => settings::value_of(&context.settings, argument)
-                .ok_or_else(|| error!(UNKNOWN_SETTING, "Setting {argument} has no value"))?
-                .to_owned(),
+            "getSetting" => match settings::value_of(&context.settings, argument) {
+                Some(flag) if settings::EFFECTIVE.get(argument).is_some_and(|info| info.type_name == "Bool") => {
+                    (flag == "1").to_string()
+                }
+                value => value.ok_or_else(|| error!(UNKNOWN_SETTING, "Setting {argument} has no value"))?.to_owned(),
+            },
             "hostName" => config.this_node.host_name().to_owned(),
             "displayName" => config.display_name.clone(),
             "version" => crate::VERSION.to_owned(),

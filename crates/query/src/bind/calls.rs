@@ -7,15 +7,14 @@ use pando_sql::{self as ast, ExprKind};
 use pando_types::{DataType, Result, Value, error, fail};
 
 use super::Binder;
+use super::lambda::as_lambda;
 use super::scope::{CallOf, Pending, Scope};
-use crate::plan::{Expr, Kind};
+use crate::plan::Expr;
 
 /// Functions whose value comes from the server that took the query, in lower case.
-pub(super) const SERVER_FUNCTIONS: [&str; 11] = [
+pub(super) const SERVER_FUNCTIONS: [&str; 9] = [
     "currentdatabase",
-    "database",
     "currentuser",
-    "user",
     "getmacro",
     "getsetting",
     "hostname",
@@ -52,9 +51,15 @@ impl Binder {
                 "Function {name} is not an aggregate function, so it takes no parameters or modifiers"
             );
         }
-        if let Some((ast::Expr { kind: ExprKind::Lambda { parameters, body }, .. }, arrays)) = arguments.split_first() {
+        if let Some(lambda) = scope.lambda_named(&function.name) {
+            let arguments = self.exprs(arguments, scope)?;
+            return self.apply_named(&function.name, &lambda, arguments, scope);
+        }
+        if let Some((first, arrays)) = arguments.split_first()
+            && let Some(lambda) = as_lambda(first, name, arrays.len(), scope)
+        {
             let arrays = self.exprs(arrays, scope)?;
-            return self.higher_order(name, parameters, body, arrays, scope);
+            return self.higher_order(name, &lambda, arrays, scope);
         }
         match (name, arguments) {
             ("in" | "notIn" | "globalIn" | "globalNotIn", [value, set]) => {
@@ -85,7 +90,7 @@ impl Binder {
     fn special_form(&mut self, name: &str, mut arguments: Vec<Expr>, scope: &mut Scope) -> Result<Expr> {
         let lower = name.to_ascii_lowercase();
         match (lower.as_str(), arguments.as_slice()) {
-            ("totypename", [value]) => Ok(Expr::string(&value.ty.to_string())),
+            ("totypename", [value]) => Ok(Expr::string(&value.ty.pretty_name())),
             ("arrayjoin", [array]) => {
                 let member = array
                     .ty
@@ -113,17 +118,18 @@ impl Binder {
                 let found = self.call("arrayElement", vec![to.clone(), position.clone()])?;
                 self.call("if", vec![position, found, otherwise.first().unwrap_or(value).clone()])
             }
+            ("shardnum", []) => match scope.find(&["_shard_num".to_owned()]).filter(|_| scope.runs_on_shards) {
+                Some((index, _)) => self.column(index, scope),
+                None => Ok(Expr::constant(DataType::UInt32, 0u32)),
+            },
+            ("shardcount", []) => Ok(Expr::constant(DataType::UInt32, scope.shard_count as u64)),
             ("timezone", []) => Ok(Expr::string(self.zone.name())),
-            ("now" | "now64" | "today" | "yesterday" | "current_timestamp" | "current_date", _) => {
-                self.clock(&lower, arguments)
-            }
+            ("now" | "now64" | "today" | "yesterday", _) => self.clock(&lower, arguments),
             (server, _) if SERVER_FUNCTIONS.contains(&server) => self.server_function(&lower, &arguments),
-            ("rand" | "rand32" | "rand64" | "randcanonical" | "generateuuidv4", _) => {
+            ("rand" | "rand64" | "randcanonical" | "generateuuidv4", _) => {
                 self.consulted_surroundings = true;
                 match &self.seed {
-                    Some(seed) => {
-                        self.call(&format!("{}Seeded", lower.trim_end_matches("32")), [&arguments[..], seed].concat())
-                    }
+                    Some(seed) => self.call(&format!("{}Seeded", name), [&arguments[..], seed].concat()),
                     None => self.call(name, arguments),
                 }
             }
@@ -141,7 +147,7 @@ impl Binder {
         arguments.insert(0, Expr::constant(DataType::DateTime64 { scale: 9, zone: None }, nanoseconds));
         match name {
             "now64" => self.call("toDateTime64", arguments),
-            "today" | "current_date" => self.call("toDate", arguments),
+            "today" => self.call("toDate", arguments),
             "yesterday" => {
                 self.call("minus", vec![self.call("toDate", arguments)?, Expr::constant(DataType::UInt8, 1u8)])
             }
@@ -163,50 +169,22 @@ impl Binder {
         let ask = |function| context.catalog.server_value(function, argument, &context);
         let number = |text: String| Expr::string(&text).cast(&DataType::UInt32, self.zone);
         Ok(Expr::string(&match name {
-            "currentdatabase" | "database" => context.database.clone(),
-            "currentuser" | "user" => context.user.clone(),
+            "currentdatabase" => context.database.clone(),
+            "currentuser" => context.user.clone(),
             "getmacro" => ask("getMacro")?,
-            "getsetting" => ask("getSetting")?,
+            "getsetting" => match ask("getSetting")? {
+                text if let Ok(value) = ast::parse_expression(&text)
+                    && let Some(value) = value.as_literal() =>
+                {
+                    return Ok(super::expr::literal(value));
+                }
+                text => text,
+            },
             "hostname" => ask("hostName")?,
             "displayname" => ask("displayName")?,
             "version" => ask("version")?,
             _ => return number(ask(name)?),
         }))
-    }
-
-    fn higher_order(
-        &mut self,
-        name: &str,
-        names: &[String],
-        body: &ast::Expr,
-        arrays: Vec<Expr>,
-        scope: &mut Scope,
-    ) -> Result<Expr> {
-        let members =
-            arrays.iter().map(|array| array.ty.element().filter(|_| matches!(array.ty.base(), DataType::Array(_))));
-        let Some(members) =
-            members.collect::<Option<Vec<_>>>().filter(|members| members.len() == names.len() && !names.is_empty())
-        else {
-            fail!(ILLEGAL_TYPE_OF_ARGUMENT, "Function {name} needs one array for each parameter of its lambda");
-        };
-        let parameters: Vec<_> = members.into_iter().map(|ty| self.ids.slot(ty.plain().clone())).collect();
-        let outer = scope.parameters.len();
-        scope.parameters.extend(names.iter().cloned().zip(parameters.iter().cloned()));
-        let body = self.expr(body, scope);
-        scope.parameters.truncate(outer);
-        let (body, first) = (body?, arrays[0].clone());
-        let mapped = Expr::new(DataType::array(body.ty.plain().clone()), Kind::Map { parameters, arrays, body });
-        match name {
-            "arrayMap" => Ok(mapped),
-            "arrayFilter" | "arraySort" | "arrayReverseSort" => self.call(name, vec![mapped, first]),
-            "arrayFirst" | "arrayLast" => {
-                let end = Expr::constant(DataType::Int8, if name == "arrayFirst" { 1i8 } else { -1 });
-                self.call("arrayElement", vec![self.call("arrayFilter", vec![mapped, first])?, end])
-            }
-            "arrayExists" | "arrayAll" | "arrayCount" | "arrayFirstIndex" | "arraySum" | "arrayAvg" | "arrayMin"
-            | "arrayMax" => self.call(name, vec![mapped]),
-            _ => fail!(UNKNOWN_FUNCTION, "Function {name} with a lambda does not exist or is not supported"),
-        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Binds names, literals, aliases and scalar subqueries.
 
+use itertools::Itertools;
 use pando_sql::{self as ast, ExprKind, Literal};
-use pando_types::{DataType, Error, Result, Value, error, fail};
+use pando_types::{DataType, Error, Field, Result, Value, error, fail};
 
 use super::Binder;
 use super::scope::{Definition, Pending, Scope};
@@ -83,6 +84,9 @@ impl Binder {
                 ExprKind::Columns(columns) => {
                     bound.extend(self.matched_columns(columns, scope)?.into_iter().map(|(_, expr)| expr))
                 }
+                _ if expr.as_call("untuple").is_some() => {
+                    bound.extend(self.untuple(expr, scope)?.into_iter().map(|(_, expr)| expr))
+                }
                 _ => bound.push(self.expr(expr, scope)?),
             }
         }
@@ -119,7 +123,7 @@ impl Binder {
     }
 
     fn alias(&mut self, alias: &str, scope: &mut Scope) -> Result<Expr> {
-        if let Some(bound) = scope.bound_aliases.get(alias) {
+        if let Some(bound) = scope.unnested.get(alias).or(scope.bound_aliases.get(alias)) {
             self.budget.spend(bound.size(), depth_of(bound))?;
             return Ok(bound.clone());
         }
@@ -144,12 +148,14 @@ impl Binder {
 
     fn identifier(&mut self, parts: &[String], scope: &mut Scope) -> Result<Expr> {
         let (first, rest) = (&parts[0], &parts[1..]);
-        let (whole, rest) = if let Some((_, slot)) = scope.parameters.iter().rev().find(|(name, _)| name == first) {
-            (slot.expr(), rest)
+        let (whole, rest) = if let Some((_, value)) = scope.parameters.iter().rev().find(|(name, _)| name == first) {
+            (value.clone(), rest)
         } else if self.names_an_alias(parts, scope) {
             (self.alias(first, scope)?, rest)
         } else if let Some((index, rest)) = scope.find(parts) {
             (self.column(index, scope)?, rest)
+        } else if let Some(nested) = self.nested(parts, scope)? {
+            (nested, &[][..])
         } else if scope.expanding.contains(first) {
             fail!(CYCLIC_ALIASES, "The alias {first} is defined in terms of itself");
         } else {
@@ -163,6 +169,20 @@ impl Binder {
             (DataType::Tuple(_) | DataType::Array(_), _) => self.call("tupleElement", vec![whole, Expr::string(part)]),
             _ => fail!(UNKNOWN_IDENTIFIER, "Unknown column or alias {}", parts.join(".")),
         })
+    }
+
+    /// The columns `n.a`, `n.b` and so on as one array of tuples, if `parts` names such an `n`.
+    fn nested(&mut self, parts: &[String], scope: &mut Scope) -> Result<Option<Expr>> {
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for (index, name) in scope.nested_in(parts) {
+            let array = self.column(index, scope)?;
+            fields.extend(array.ty.element().map(|member| Field::new(name, member)));
+            arrays.push(array);
+        }
+        if arrays.is_empty() || fields.len() < arrays.len() {
+            return Ok(None);
+        }
+        self.call("arrayZip", arrays)?.cast(&DataType::array(DataType::Tuple(fields)), self.zone).map(Some)
     }
 
     pub(super) fn column(&mut self, index: usize, scope: &mut Scope) -> Result<Expr> {
@@ -181,7 +201,7 @@ impl Binder {
 
     /// A column that stands for a call until its operator is planned.
     pub(super) fn defer(&self, pending: Pending, ty: DataType, scope: &mut Scope) -> Result<Expr> {
-        if pending.columns().iter().any(|id| scope.parameters.iter().any(|(_, parameter)| parameter.id == *id)) {
+        if pending.columns().iter().any(|id| scope.members.contains(id)) {
             fail!(
                 BAD_ARGUMENTS,
                 "Aggregate functions, window functions and arrayJoin cannot read a lambda's parameter"
@@ -195,18 +215,24 @@ impl Binder {
         Ok(slot.expr())
     }
 
-    /// The first rows of a subquery, and its columns' types.
-    pub(super) fn first_rows(&mut self, query: &ast::Query, count: usize) -> Result<(Vec<Slot>, crate::batch::Batch)> {
-        let plan = self.query(query)?.plan.then(Node::Limit { offset: 0, count: Some(count), by: Vec::new() });
-        Ok((plan.outputs(), self.env()?.run_to_batch(plan)?))
+    /// The first rows of a subquery, and its columns.
+    pub(super) fn first_rows(&mut self, query: &ast::Query, count: usize) -> Result<(Vec<Field>, crate::batch::Batch)> {
+        let super::Bound { plan, names } = self.subquery(query)?;
+        let fields = names.into_iter().zip(plan.outputs()).map(|(name, slot)| Field::new(name, slot.ty)).collect();
+        Ok((
+            fields,
+            self.env()?.run_to_batch(plan.then(Node::Limit { offset: 0, count: Some(count), by: Vec::new() }))?,
+        ))
     }
 
     fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Expr> {
         let (columns, batch) = self.first_rows(query, 2)?;
         let ty = match columns.as_slice() {
-            [only] => only.ty.plain().nullable(),
+            [only] => only.ty.nullable(),
+            several if several.iter().map(|column| &column.name).all_unique() => DataType::Tuple(columns.clone()),
             several => DataType::tuple(several.iter().map(|column| column.ty.clone())),
-        };
+        }
+        .nullable_if(batch.rows == 0);
         let value = match (batch.rows, batch.columns.as_slice()) {
             (1, [only]) => Value::from_array(only, 0),
             (1, several) => Value::Tuple(several.iter().map(|column| Value::from_array(column, 0)).collect()),

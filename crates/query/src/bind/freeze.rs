@@ -31,7 +31,9 @@ impl VisitMut for Freezer<'_> {
                 return self.right_of_in(&mut call.arguments[1]);
             }
             ExprKind::Function(call) => {
-                call.name == "exists" || SERVER_FUNCTIONS.contains(&call.name.to_ascii_lowercase().as_str())
+                call.name == "exists"
+                    || SERVER_FUNCTIONS
+                        .contains(&pando_functions::canonical_name(&call.name).to_ascii_lowercase().as_str())
             }
             kind => matches!(kind, ExprKind::Subquery(_)),
         };

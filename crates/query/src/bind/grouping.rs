@@ -1,6 +1,6 @@
 //! Binds `GROUP BY`, with its grouping sets and totals.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use pando_sql::{GroupBy, Select};
 use pando_types::{DataType, Result, Value, fail};
@@ -44,7 +44,7 @@ impl Binder {
         }
         let twins = if select.with_totals { self.add_state_twins(&mut calls)? } else { Vec::new() };
         let plan = self.plan_pending(
-            plan,
+            super::totals::without(plan),
             grouping.keys.iter().chain(calls.iter().flat_map(|(_, call)| &call.arguments)),
             scope,
         )?;
@@ -201,7 +201,7 @@ impl Binder {
         Ok(merges)
     }
 
-    /// Totals cover the groups that pass `HAVING`.
+    /// Totals cover the groups that pass `HAVING`. Their outputs are settled once the whole query is bound.
     fn totals(
         &mut self,
         plan: Plan,
@@ -211,11 +211,8 @@ impl Binder {
         late: &mut Late,
         scope: &mut Scope,
     ) -> Result<Plan> {
-        if self.query_depth > 1 || late.outputs.iter().any(|output| scope.reads(output, |_| true)) {
-            fail!(
-                NOT_IMPLEMENTED,
-                "WITH TOTALS is not supported in a subquery or a union, or beside window functions or arrayJoin"
-            );
+        if has_sets && !late.having.is_empty() {
+            fail!(NOT_IMPLEMENTED, "WITH TOTALS and HAVING cannot both go with ROLLUP, CUBE or GROUPING SETS");
         }
         let mut plan = self.filtered(plan, std::mem::take(&mut late.having), scope)?;
         if let Some(set_number) = keys.last().filter(|_| has_sets) {
@@ -229,11 +226,7 @@ impl Binder {
                 call.arguments.extend(first_set.iter().cloned());
             }
         }
-        let is_total = |slot: &Slot| calls.iter().any(|call| call.output == *slot);
-        let blank = |slot: Slot| (slot.id, Expr::constant(slot.ty.clone(), slot.ty.default_value()));
-        let blanks: HashMap<_, _> = plan.outputs().into_iter().filter(|slot| !is_total(slot)).map(blank).collect();
-        let outputs = late.outputs.iter().map(|output| output.substitute(&blanks)).collect();
-        Ok(plan.then(Node::Totals { calls, outputs }))
+        Ok(plan.then(Node::Totals { calls, outputs: Vec::new() }))
     }
 }
 

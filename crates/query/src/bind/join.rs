@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
 use pando_functions::{comparison_type, supertype};
 use pando_sql::{self as ast, JoinConstraint, Strictness, TableJoin};
 use pando_types::{DataType, Result, error, fail};
@@ -20,6 +21,8 @@ fn operator_for(join: &TableJoin) -> Result<(JoinKind, bool)> {
         (Left, Strictness::All) => (JoinKind::Left, false),
         (Right, Strictness::All) => (JoinKind::Right, false),
         (Full, Strictness::All) => (JoinKind::Full, false),
+        (Inner, Strictness::Asof) => (JoinKind::Inner, false),
+        (Left, Strictness::Asof) => (JoinKind::Left, false),
         (Inner, Strictness::Any) => (JoinKind::InnerAny, false),
         (side @ (Left | Right), Strictness::Any) => (JoinKind::LeftAny, side == Right),
         (side @ (Inner | Left | Right), Strictness::Semi) => (JoinKind::Semi, side == Right),
@@ -39,7 +42,23 @@ impl Binder {
         let global;
         (right.plan, global) = self.right_side(right.plan, join.global || swapped || !scope.runs_on_shards)?;
 
-        let (mut left_may_miss, mut right_may_miss) = (kind.keeps_unmatched_right(), kind.keeps_unmatched_left());
+        let is_asof = join.strictness == Some(Strictness::Asof);
+        if is_asof && !global {
+            fail!(NOT_IMPLEMENTED, "An ASOF JOIN of a Distributed table with a local one needs GLOBAL");
+        }
+        if let JoinConstraint::Using(names) = &join.constraint {
+            if !names.iter().map(ast::Expr::to_string).all_unique() {
+                fail!(BAD_ARGUMENTS, "USING names a column twice");
+            }
+            names
+                .iter()
+                .filter_map(ast::Expr::as_name)
+                .try_for_each(|name| self.unify(&name, [&mut left, &mut right]))?;
+        }
+
+        // The right side of a semi join never misses a row, but it has the types of one that may.
+        let (mut left_may_miss, mut right_may_miss) =
+            (kind.keeps_unmatched_right(), kind.keeps_unmatched_left() || kind == JoinKind::Semi);
         if swapped {
             (left_may_miss, right_may_miss) = (right_may_miss, left_may_miss);
         }
@@ -54,10 +73,11 @@ impl Binder {
 
         let mut conditions = Vec::new();
         if let JoinConstraint::Using(names) = &join.constraint {
-            for name in names {
+            for (place, name) in (1..).zip(names) {
                 let ((left_key, shown_name), (right_key, _)) =
                     (self.using_key(name, &mut left, scope)?, self.using_key(name, &mut right, &Scope::default())?);
-                conditions.push(self.call("equals", vec![left_key.clone(), right_key.clone()])?);
+                let test = if is_asof && place == names.len() { "greaterOrEquals" } else { "equals" };
+                conditions.push(self.call(test, vec![left_key.clone(), right_key.clone()])?);
                 let common = supertype([&left_key.ty, &right_key.ty])
                     .or_else(|_| comparison_type(&left_key.ty, &right_key.ty))?;
                 let merged = match (left_may_miss, right_may_miss) {
@@ -84,9 +104,27 @@ impl Binder {
                 );
             }
         }
+        if is_asof {
+            return self.asof(left.plan, right.plan, conditions, kind == JoinKind::Inner);
+        }
         let inputs = if swapped { vec![right.plan, left.plan] } else { vec![left.plan, right.plan] };
         // The optimiser finds the keys among the conditions.
         Ok(Plan { node: Node::Join(Join { kind, keys: Vec::new(), residual: conditions, global }), inputs })
+    }
+
+    /// Gives both sides' columns of a name in `USING` their common type, if they have one.
+    fn unify(&mut self, name: &str, sides: [&mut Relation; 2]) -> Result<()> {
+        let mut found = Vec::new();
+        for side in sides {
+            let Some(index) = side.columns.iter().position(|column| column.name == name) else { return Ok(()) };
+            let key = self.column(index, &mut Scope::of(side.columns.clone()))?;
+            found.push((&mut side.columns[index], key));
+        }
+        let Ok(common) = supertype(found.iter().map(|(_, key)| &key.ty)) else { return Ok(()) };
+        for (column, key) in found {
+            column.definition = Definition::Bound(key.cast(&common, self.zone)?);
+        }
+        Ok(())
     }
 
     /// Computes a side's columns before the join, so that where it has no row they hold defaults, or NULL.
@@ -127,37 +165,40 @@ impl Binder {
         arrays: &[ast::Expr],
         scope: &mut Scope,
     ) -> Result<Plan> {
-        let (mut names, mut exprs) = (Vec::new(), Vec::new());
+        // For each array: the column that its members replace, or else the new name that they get.
+        let (mut targets, mut exprs) = (Vec::new(), Vec::new());
         for array in arrays {
-            let name = array.alias.clone().or_else(|| array.as_name()).unwrap_or_else(|| array.column_name());
-            let prefix = array
-                .as_name()
-                .map(|nested| nested + ".")
-                .filter(|_| !matches!(&array.kind, ast::ExprKind::Identifier(parts) if scope.find(parts).is_some()));
-            let members: Vec<_> = (0..scope.columns.len())
-                .filter(|&at| prefix.as_ref().is_some_and(|p| scope.columns[at].name.starts_with(p)))
-                .collect();
+            let parts = if let ast::ExprKind::Identifier(parts) = &array.kind { parts.as_slice() } else { &[] };
+            let (found, is_alias) = (scope.find(parts), !parts.is_empty() && self.names_an_alias(parts, scope));
+            let members = if found.is_some() || is_alias { Vec::new() } else { scope.nested_in(parts) };
             if members.is_empty() {
-                names.push(name.clone());
-                exprs.push(self.row_expr(&ast::Expr { alias: None, ..array.clone() }, scope)?);
+                let replaced =
+                    found.filter(|(_, rest)| rest.is_empty() && array.alias.is_none()).map(|(index, _)| index);
+                let name = array.alias.clone().unwrap_or_else(|| array.column_name());
+                targets.push((replaced, name, is_alias && array.alias.is_none()));
+                exprs.push(self.expr(&ast::Expr { alias: None, ..array.clone() }, scope)?);
             }
-            for index in members {
-                names.push(format!("{name}.{}", &scope.columns[index].name[prefix.as_ref().map_or(0, String::len)..]));
+            for (index, member) in members {
+                let name = format!("{}.{member}", array.alias.as_deref().unwrap_or_default());
+                targets.push((array.alias.is_none().then_some(index), name, false));
                 exprs.push(self.column(index, scope)?);
             }
         }
+        let plan = self.plan_pending(plan, &exprs, scope)?;
         let (plan, slots) = self.with_columns(plan, exprs);
-        let mut pairs = Vec::new();
-        for (name, array) in names.into_iter().zip(slots) {
+        let (mut pairs, mut named) = (Vec::new(), Vec::new());
+        for ((replaced, name, is_alias), array) in targets.into_iter().zip(slots) {
             let member = self.ids.slot(
                 array.ty.element().ok_or_else(|| error!(TYPE_MISMATCH, "ARRAY JOIN takes arrays, not {}", array.ty))?,
             );
-            match scope.find(&name.split('.').map(str::to_owned).collect::<Vec<_>>()) {
-                Some((index, [])) => scope.columns[index].definition = Definition::Bound(member.expr()),
-                _ => scope.columns.push(ScopeColumn::new(&Rc::from([]), &name, member.expr(), Shown::Never)),
+            match replaced {
+                _ if is_alias => drop(scope.unnested.insert(name, member.expr())),
+                Some(index) => scope.columns[index].definition = Definition::Bound(member.expr()),
+                None => named.push(ScopeColumn::new(&Rc::from([]), &name, member.expr(), Shown::Never)),
             }
             pairs.push((array, member));
         }
+        scope.columns.splice(..0, named);
         scope.forget_bound_aliases();
         Ok(plan.then(Node::Unnest { arrays: pairs, left }))
     }

@@ -44,7 +44,7 @@ fn tuple_depth(ty: &DataType) -> usize {
 }
 
 fn holds_null(value: &Value) -> bool {
-    value.is_null() || matches!(value, Value::Tuple(members) if members.iter().any(holds_null))
+    value.is_null() || matches!(value, Value::Tuple(members) if members.iter().any(Value::is_null))
 }
 
 impl Binder {
@@ -56,13 +56,14 @@ impl Binder {
         scope: &mut Scope,
     ) -> Result<Expr> {
         let value = self.expr(value, scope)?;
+        let of_dictionary = value.ty.is_low_cardinality();
         let right = match &right.kind {
             ExprKind::Identifier(parts) if self.names_an_alias(parts, scope) => {
                 scope.aliases[&parts[0]].as_ref().clone()
             }
             _ => right.clone(),
         };
-        match as_subquery(&right, |parts| {
+        let mut found = match as_subquery(&right, |parts| {
             scope.find(parts).is_some() || scope.parameters.iter().any(|(name, _)| *name == parts[0])
         }) {
             Some(query) => self.in_subquery(value, &query, global || !scope.runs_on_shards),
@@ -70,7 +71,11 @@ impl Binder {
                 let list = self.expr(&right, scope)?;
                 self.in_list(value, list)
             }
+        }?;
+        if of_dictionary && found.as_call().is_none() {
+            found.ty = DataType::LowCardinality(Box::new(found.ty));
         }
+        Ok(found)
     }
 
     fn in_list(&mut self, value: Expr, list: Expr) -> Result<Expr> {
@@ -97,7 +102,11 @@ impl Binder {
         let members = members.collect::<Result<Vec<_>>>()?;
         if let Some(constant) = value.as_constant() {
             return Ok(Expr::constant(
-                DataType::UInt8.nullable_if(value.ty.is_nullable()),
+                if ty == DataType::Nothing {
+                    ty.nullable()
+                } else {
+                    DataType::UInt8.nullable_if(value.ty.is_nullable())
+                },
                 (!constant.is_null()).then(|| members.contains(constant)),
             ));
         }
@@ -126,7 +135,7 @@ impl Binder {
     }
 
     fn in_subquery(&mut self, value: Expr, query: &Query, global: bool) -> Result<Expr> {
-        let plan = self.query(query)?.plan;
+        let plan = self.subquery(query)?.plan;
         let (plan, global) = self.right_side(plan, global)?;
         let columns: Vec<_> = plan.outputs().iter().map(|slot| slot.expr()).collect();
         let nullable = columns.iter().filter(|column| column.ty.is_nullable());

@@ -3,16 +3,20 @@
 //! Binding is ordinary recursive code, which runs on a thread that may block: it waits for the catalog, and for scalar
 //! subqueries, whose results become constants.
 
+mod asof;
 mod calls;
 mod expr;
+mod fill;
 mod freeze;
 mod grouping;
 mod join;
+mod lambda;
 mod membership;
 mod projection;
 mod scope;
 mod select;
 mod table;
+mod totals;
 mod window;
 
 use std::sync::Arc;
@@ -107,7 +111,7 @@ impl Binder {
     }
 
     pub fn query(&mut self, query: &Query) -> Result<Bound> {
-        if self.query_depth == MAX_QUERY_DEPTH {
+        if self.query_depth >= MAX_QUERY_DEPTH {
             fail!(TOO_DEEP_SUBQUERIES, "Subqueries and views may nest at most {MAX_QUERY_DEPTH} levels deep");
         }
         let (outer_with, outer_settings) = (self.with.len(), self.settings.clone());
@@ -119,7 +123,19 @@ impl Binder {
         self.query_depth -= 1;
         self.with.truncate(outer_with);
         self.settings = outer_settings;
-        bound
+        let Bound { mut plan, names } = bound?;
+        if self.query_depth == 0 {
+            totals::settle(&mut plan)?;
+        }
+        Ok(Bound { plan, names })
+    }
+
+    /// A query whose rows are used as values, so that its totals mean nothing.
+    fn subquery(&mut self, query: &Query) -> Result<Bound> {
+        self.query_depth += 1;
+        let bound = self.query(query);
+        self.query_depth -= 1;
+        bound.map(|Bound { plan, names }| Bound { plan: totals::without(plan), names })
     }
 
     fn set_operation(

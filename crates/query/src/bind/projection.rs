@@ -1,9 +1,10 @@
 //! Binds the list of what a `SELECT` gives, with its `*` and `COLUMNS`, and names the result's columns.
 
-use pando_sql::{self as ast, ColumnMatcher, ColumnTransformer, Columns, ExprKind};
-use pando_types::{Result, error, fail};
+use pando_sql::{self as ast, ColumnMatcher, ColumnTransformer, Columns, ExprKind, VisitMut};
+use pando_types::{DataType, Result, error, fail};
 
 use super::Binder;
+use super::lambda::Lambda;
 use super::scope::{Scope, Shown};
 use crate::plan::Expr;
 
@@ -20,6 +21,20 @@ struct Matched {
     expr: Expr,
 }
 
+struct Renamer<'a> {
+    from: &'a str,
+    to: &'a str,
+}
+
+impl VisitMut for Renamer<'_> {
+    fn expr(&mut self, expr: &mut ast::Expr) -> Result<()> {
+        if expr.as_name().as_deref() == Some(self.from) {
+            *expr = ast::Expr::identifier(self.to);
+        }
+        expr.walk(self)
+    }
+}
+
 impl Binder {
     pub(super) fn projection(&mut self, exprs: &[ast::Expr], scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
         let mut outputs = Vec::new();
@@ -27,6 +42,10 @@ impl Binder {
             let name = match (&expr.kind, &expr.alias) {
                 (ExprKind::Columns(columns), _) => {
                     outputs.extend(self.matched_columns(columns, scope)?);
+                    continue;
+                }
+                _ if expr.as_call("untuple").is_some() => {
+                    outputs.extend(self.untuple(expr, scope)?);
                     continue;
                 }
                 (ExprKind::Identifier(parts), None)
@@ -43,6 +62,23 @@ impl Binder {
             fail!(EMPTY_LIST_OF_COLUMNS_QUERIED, "The query selects no columns");
         }
         Ok(outputs)
+    }
+
+    /// A column for each element of a tuple.
+    pub(super) fn untuple(&mut self, call: &ast::Expr, scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
+        let Some([argument]) = call.as_call("untuple") else { fail!(BAD_ARGUMENTS, "untuple takes one argument") };
+        let tuple = self.expr(argument, scope)?;
+        let DataType::Tuple(elements) = tuple.ty.base() else {
+            fail!(ILLEGAL_TYPE_OF_ARGUMENT, "untuple takes a tuple, not {}", tuple.ty)
+        };
+        let names = elements.iter().zip(1..).map(|(element, place): (_, u32)| {
+            let own = if element.name.is_empty() { place.to_string() } else { element.name.clone() };
+            match &call.alias {
+                Some(alias) => format!("{alias}.{own}"),
+                None => ast::Expr::call("tupleElement", vec![argument.clone(), ast::Expr::string(own)]).column_name(),
+            }
+        });
+        Ok(names.zip(self.elements_of(&tuple, elements.len())?).collect())
     }
 
     pub(super) fn matched_columns(&mut self, columns: &Columns, scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
@@ -110,7 +146,21 @@ impl Binder {
                     }
                 }
             }
-            ColumnTransformer::Apply(_) => fail!(NOT_IMPLEMENTED, "APPLY is not supported"),
+            ColumnTransformer::Apply(applied) => {
+                let (name, parameters) = match applied.as_function() {
+                    Some(call) => (call.name.clone(), call.arguments.clone()),
+                    None => (applied.as_name().unwrap_or_default(), Vec::new()),
+                };
+                let lambda = Lambda::written_as(applied).unwrap_or_else(|| {
+                    Lambda::calling(ast::Function { name, parameters, ..ast::Function::default() }, 1)
+                });
+                for one in matched {
+                    one.expr = self.apply(&lambda, vec![one.expr.clone()], scope)?;
+                    let mut written = lambda.body.clone();
+                    Renamer { from: &lambda.parameters[0], to: &one.name }.expr(&mut written)?;
+                    one.name = written.column_name();
+                }
+            }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use itertools::Itertools;
 use pando_sql::{self as ast, ExprKind, With};
 use pando_types::{Result, Value, fail};
 
@@ -19,10 +20,15 @@ pub(super) struct Scope {
     /// The aliases being expanded. Inside its own definition, an alias's name means the column.
     pub expanding: Vec<String>,
     /// Lambda parameters, innermost last.
-    pub parameters: Vec<(String, Slot)>,
+    pub parameters: Vec<(String, Expr)>,
+    /// The columns that stand for arrays' members inside those lambdas.
+    pub members: Vec<Id>,
+    /// Aliases that `ARRAY JOIN` names, and that now mean a member of their array.
+    pub unnested: HashMap<String, Expr>,
     pub named_windows: Vec<(String, ast::Window)>,
     /// Whether the first table is Distributed, which makes a local table in `IN` or `JOIN` mean each shard's own.
     pub runs_on_shards: bool,
+    pub shard_count: usize,
     /// Calls that need an operator of their own, each after those that it reads. A column stands for each meanwhile.
     pub pending: Vec<(Slot, Pending)>,
 }
@@ -167,10 +173,25 @@ impl Scope {
         })
     }
 
+    /// The columns of the `Nested` that a name, perhaps with its table's, stands for, and their own names within it.
+    pub fn nested_in(&self, parts: &[String]) -> Vec<(usize, String)> {
+        let with_qualifier = |length: usize| {
+            let (prefix, columns) = (parts[length..].join(".") + ".", self.columns.iter().enumerate());
+            let member = |(index, column): (usize, &ScopeColumn)| {
+                Some((index, column.name.strip_prefix(&prefix).filter(|_| column.is_of(&parts[..length]))?.to_owned()))
+            };
+            columns.filter_map(member).unique_by(|(_, name)| name.clone()).collect::<Vec<_>>()
+        };
+        (0..parts.len()).map(with_qualifier).find(|members| !members.is_empty()).unwrap_or_default()
+    }
+
     /// What a result calls a column: its bare name, unless that would mean another column.
     pub fn result_name(&self, index: usize) -> String {
         let column = &self.columns[index];
-        let first = self.columns.iter().find(|other| other.name == column.name).unwrap_or(column);
+        let is_rival = |other: &&ScopeColumn| {
+            other.name == column.name && (other.shown != Shown::Never || column.shown == Shown::Never)
+        };
+        let first = self.columns.iter().find(is_rival).unwrap_or(column);
         let same = match (&first.definition, &column.definition) {
             (Definition::Bound(a), Definition::Bound(b)) => a == b,
             _ => true,

@@ -1,11 +1,12 @@
 //! Binds one `SELECT`, clause by clause in the order that they take effect.
 
 use pando_sql::{self as ast, ExprKind, GroupBy, JoinConstraint, Literal, Select, With};
-use pando_types::{Result, Value, fail};
+use pando_types::{Result, error, fail};
 
 use super::scope::{OrderExpr, Pending, Scope};
 use super::{Binder, Bound};
-use crate::plan::{Expr, Node, Plan, SortKey};
+use crate::Source;
+use crate::plan::{Expr, Node, Plan, Scan, Slot, SortKey};
 
 /// The expressions that are computed after grouping.
 pub(super) struct Late {
@@ -49,11 +50,40 @@ fn is_ordered(plan: &Plan) -> bool {
     }
 }
 
+/// The cluster of a table that is read as it is, or sampled, if it is a Distributed one.
+fn cluster_of(table: &Plan) -> Option<&pando_cluster::Cluster> {
+    match &table.node {
+        Node::Scan(Scan { source: Some(Source::Distributed(source)), .. }) => Some(&source.cluster),
+        Node::Filter(_) => cluster_of(&table.inputs[0]),
+        _ => None,
+    }
+}
+
+/// Within one `FROM`, a table's name means the other table that has it as an alias, if there is one.
+fn with_aliases_resolved(from: &ast::FromClause) -> ast::FromClause {
+    let mut from = from.clone();
+    let joined = from
+        .joins
+        .iter_mut()
+        .filter_map(|join| if let ast::Join::Table(join) = join { Some(&mut join.table) } else { None });
+    let mut tables: Vec<_> = std::iter::once(&mut from.table).chain(joined).collect();
+    let written: Vec<_> = tables.iter().map(|table| (table.alias.clone(), table.source.clone())).collect();
+    for (index, table) in tables.iter_mut().enumerate() {
+        let mut passed = vec![index];
+        while let ast::TableSource::Table(ast::TableName { database: None, table: name }) = &table.source
+            && let Some(other) =
+                (0..written.len()).find(|other| !passed.contains(other) && written[*other].0.as_ref() == Some(name))
+        {
+            table.alias.get_or_insert(name.clone());
+            table.source = written[other].1.clone();
+            passed.push(other);
+        }
+    }
+    from
+}
+
 impl Binder {
     pub(super) fn select(&mut self, select: &Select) -> Result<Bound> {
-        if select.with_ties || select.interpolate.is_some() {
-            fail!(NOT_IMPLEMENTED, "WITH TIES and INTERPOLATE are not supported ({})", select.position);
-        }
         if !select.settings.is_empty() {
             self.env()?.clone().context.catalog.apply_settings(&select.settings, &mut self.settings)?;
         }
@@ -88,16 +118,20 @@ impl Binder {
         plan = self
             .plan_pending(plan, late.exprs_mut().map(|expr| &*expr), &mut scope)?
             .filter(std::mem::take(&mut late.qualify));
-        Ok(Bound { plan: self.finish(plan, select, late, &mut scope)?, names })
+        Ok(Bound { plan: self.finish(plan, select, late, &names, &mut scope)?, names })
     }
 
     fn from(&mut self, select: &Select, scope: &mut Scope) -> Result<Plan> {
-        let first = match &select.from {
+        let from = select.from.as_ref().map(with_aliases_resolved);
+        let first = match &from {
             Some(from) => self.table(&from.table)?,
             None => self.one_row(Vec::new())?,
         };
-        (scope.columns, scope.runs_on_shards) = (first.columns, first.plan.node.is_distributed_scan());
-        select.from.iter().flat_map(|from| &from.joins).try_fold(first.plan, |plan, join| match join {
+        scope.columns = first.columns;
+        if let Some(cluster) = cluster_of(&first.plan) {
+            (scope.runs_on_shards, scope.shard_count) = (true, cluster.shards.len());
+        }
+        from.iter().flat_map(|from| &from.joins).try_fold(first.plan, |plan, join| match join {
             ast::Join::Table(join) => self.join(plan, join, scope),
             ast::Join::Array { left, arrays } => self.array_join(plan, *left, arrays, scope),
         })
@@ -134,11 +168,15 @@ impl Binder {
         let mut bound = Vec::new();
         for key in keys {
             match (&key.kind, &key.alias) {
-                (ExprKind::Literal(Literal::UInt(position)), None) => {
-                    match outputs.get((*position as usize).wrapping_sub(1)) {
-                        Some(output) => bound.push(output.clone()),
-                        None => fail!(BAD_ARGUMENTS, "The select list has no position {position} ({})", key.position),
-                    }
+                (ExprKind::Literal(position @ (Literal::UInt(_) | Literal::Int(_))), None) if !outputs.is_empty() => {
+                    let output = match *position {
+                        Literal::Int(back) => outputs.iter().nth_back(!back as usize),
+                        Literal::UInt(place @ 1..) => outputs.get(place as usize - 1),
+                        _ => None,
+                    };
+                    let missing =
+                        || error!(BAD_ARGUMENTS, "The select list has no position {position} ({})", key.position);
+                    bound.push(output.ok_or_else(missing)?.clone());
                 }
                 _ => bound.extend(self.exprs([key], scope)?),
             }
@@ -154,8 +192,8 @@ impl Binder {
     ) -> Result<Vec<OrderExpr>> {
         let mut bound = Vec::new();
         for key in keys {
-            if key.collation.is_some() || key.fill.is_some() {
-                fail!(NOT_IMPLEMENTED, "COLLATE and WITH FILL are not supported ({})", key.expr.position);
+            if key.collation.is_some() {
+                fail!(NOT_IMPLEMENTED, "COLLATE is not supported ({})", key.expr.position);
             }
             let is_all = keys.len() == 1 && key.expr.as_name().is_some_and(|name| name.eq_ignore_ascii_case("all"));
             let exprs = if is_all { outputs.to_vec() } else { self.keys([&key.expr], outputs, scope)? };
@@ -175,7 +213,7 @@ impl Binder {
     fn count(&mut self, expr: Option<&ast::Expr>, scope: &mut Scope) -> Result<Option<usize>> {
         let Some(expr) = expr else { return Ok(None) };
         let bound = self.expr(expr, scope)?;
-        match self.evaluated(bound)?.as_constant().and_then(Value::as_u64) {
+        match self.evaluated(bound)?.as_constant().and_then(super::table::whole_number) {
             Some(count) => Ok(Some(count as usize)),
             None => {
                 fail!(BAD_ARGUMENTS, "LIMIT and OFFSET take a whole number that is not negative ({})", expr.position)
@@ -184,7 +222,14 @@ impl Binder {
     }
 
     /// `DISTINCT`, `ORDER BY`, `LIMIT BY` and `LIMIT`.
-    fn finish(&mut self, mut plan: Plan, select: &Select, mut late: Late, scope: &mut Scope) -> Result<Plan> {
+    fn finish(
+        &mut self,
+        mut plan: Plan,
+        select: &Select,
+        mut late: Late,
+        names: &[String],
+        scope: &mut Scope,
+    ) -> Result<Plan> {
         let (count, offset) =
             (self.count(select.limit.as_ref(), scope)?, self.count(select.offset.as_ref(), scope)?.unwrap_or(0));
         // Outputs are computed last, for only the rows that are left, unless computing them twice could differ.
@@ -213,10 +258,35 @@ impl Binder {
         }
         let (keys, by);
         (plan, by) = self.with_columns(plan, late.limit_by);
-        (plan, keys) = self.sort_keys(plan, late.order_by);
+        let mut fill = None;
+        if select.order_by.iter().any(|key| key.fill.is_some()) {
+            // The new rows get defaults in place of whole outputs, even constant ones.
+            let count = late.outputs.len();
+            let mut slots;
+            (plan, slots) = self
+                .with_columns(plan, late.outputs.into_iter().chain(late.order_by.iter().map(|key| key.expr.clone())));
+            late.order_by.iter_mut().zip(slots.split_off(count)).for_each(|(key, slot)| key.expr = slot.expr());
+            late.outputs = slots.iter().map(Slot::expr).collect();
+            (plan, keys) = self.sort_keys(plan, late.order_by);
+            fill = Some(Node::Fill(self.fill(select, &keys, &names.iter().zip(&slots).collect::<Vec<_>>(), scope)?));
+        } else if select.interpolate.is_some() || select.with_ties && select.order_by.is_empty() {
+            fail!(SYNTAX_ERROR, "INTERPOLATE needs WITH FILL, and WITH TIES needs ORDER BY ({})", select.position);
+        } else {
+            (plan, keys) = self.sort_keys(plan, late.order_by);
+        }
         let limit = count
             .map(|count| count.saturating_add(offset))
-            .filter(|_| first_of_each.is_none() && select.limit_by.is_none());
+            .filter(|_| first_of_each.is_none() && select.limit_by.is_none() && fill.is_none() && !select.with_ties);
+        let last = match count {
+            // Then nothing below needs to run.
+            Some(0) if !super::totals::are_in(&plan) => {
+                Some(Node::Filter(vec![Expr::constant(pando_types::DataType::UInt8, 0u8)]))
+            }
+            Some(count) if select.with_ties => {
+                Some(Node::LimitWithTies { offset, count, keys: keys.iter().map(|key| key.column.clone()).collect() })
+            }
+            _ => (count.is_some() || offset > 0).then_some(Node::Limit { offset, count, by: Vec::new() }),
+        };
         let limit_by = match &select.limit_by {
             Some(limit) => Some(Node::Limit {
                 offset: self.count(limit.offset.as_ref(), scope)?.unwrap_or(0),
@@ -229,7 +299,8 @@ impl Binder {
             (!keys.is_empty()).then_some(Node::Sort { keys, limit }),
             first_of_each,
             limit_by,
-            (count.is_some() || offset > 0).then_some(Node::Limit { offset, count, by: Vec::new() }),
+            fill,
+            last,
             Some(Node::Project(late.outputs.into_iter().map(|output| (self.ids.next(), output)).collect())),
         ];
         Ok(steps.into_iter().flatten().fold(plan, Plan::then))

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use pando_sql::{Query, TableFunction, TableName, TableRef, TableSource, With};
+use pando_sql::{Query, Sample, TableFunction, TableName, TableRef, TableSource, With};
 use pando_storage::{Column, MergeRule};
-use pando_types::{DataType, Field, Result, Value, error, fail};
+use pando_types::{DataType, Field, Result, Value, error, fail, text};
 
 use super::expr::located;
 use super::scope::{Definition, Scope, ScopeColumn, Shown};
@@ -14,6 +14,20 @@ use crate::plan::{Expr, Node, Plan, Scan, Slot};
 use crate::settings::FINAL;
 use crate::{Source, Table};
 
+/// The shares of `SAMPLE` are counted in parts of this, which the usual denominators divide.
+const WHOLE: u128 = 720_720 * 1_000_000_000_000;
+
+fn share(written: &pando_sql::Expr) -> Result<u128> {
+    let billionths =
+        |number: &pando_sql::Expr| text::parse_decimal(number.to_string().as_bytes(), 18, 9).ok()?.try_into().ok();
+    let (above, below): (Option<u128>, _) = match written.as_call("divide") {
+        Some([above, below]) => (billionths(above), billionths(below)),
+        _ => (billionths(written), Some(1_000_000_000)),
+    };
+    let share = above.zip(below).and_then(|(above, below)| (above * WHOLE).checked_div(below));
+    share.ok_or_else(|| error!(BAD_ARGUMENTS, "SAMPLE takes a number, or a ratio of two, and not {written}"))
+}
+
 /// A plan, and the columns by which a query knows its rows.
 pub(super) struct Relation {
     pub plan: Plan,
@@ -22,16 +36,46 @@ pub(super) struct Relation {
 
 impl Binder {
     pub(super) fn table(&mut self, table: &TableRef) -> Result<Relation> {
-        if table.sample.is_some() {
-            fail!(NOT_IMPLEMENTED, "SAMPLE is not supported ({})", table.position);
-        }
         let qualifiers: Vec<_> = table.alias.iter().map(|alias| vec![alias.clone()]).collect();
         let relation = match &table.source {
             TableSource::Subquery(query) => self.query(query).map(|bound| relation_of(bound, qualifiers)),
             TableSource::Table(name) => self.named_table(name, table.is_final, qualifiers),
             TableSource::Function(call) => self.table_function(call, table.is_final, qualifiers),
         };
-        relation.map_err(|error| located(error, table.position))
+        let sampled =
+            |relation| table.sample.iter().try_fold(relation, |relation, sample| self.sample(relation, sample));
+        relation.and_then(sampled).map_err(|error| located(error, table.position))
+    }
+
+    /// Keeps the rows whose sampling key lies in a share of its type's range.
+    fn sample(&mut self, Relation { plan, columns }: Relation, sample: &Sample) -> Result<Relation> {
+        let source = match &plan.node {
+            Node::Scan(Scan { source: Some(Source::Distributed(on_shards)), .. }) => {
+                Some(self.pinned_table(&on_shards.table)?.source)
+            }
+            Node::Scan(scan) => scan.source.clone(),
+            _ => None,
+        };
+        let Some(key) =
+            source.and_then(
+                |source| if let Source::Parts(parts) = source { parts.schema().sampling_key.clone() } else { None },
+            )
+        else {
+            fail!(NOT_IMPLEMENTED, "SAMPLE needs a table that has SAMPLE BY")
+        };
+        let key = self.row_expr(&pando_sql::parse_expression(key)?, &mut Scope::of(columns.clone()))?;
+        let (size, offset) = (share(&sample.size)?, sample.offset.as_ref().map_or(Ok(0), share)?);
+        if !key.ty.is_unsigned() || size > WHOLE {
+            fail!(NOT_IMPLEMENTED, "SAMPLE takes a share from 0 to 1, of a key that is an unsigned integer");
+        }
+        let (bits, mut conditions) = (8 * key.ty.width().unwrap_or(8), Vec::new());
+        for (test, edge) in [("greaterOrEquals", offset), ("less", offset + size)] {
+            if size > 0 && (edge < WHOLE || test != "less") {
+                let edge = ((edge.min(WHOLE) << bits) / WHOLE).min(u64::MAX.into()) as u64;
+                conditions.push(self.call(test, vec![key.clone(), Expr::constant(DataType::UInt64, edge)])?);
+            }
+        }
+        Ok(Relation { plan: plan.filter(conditions), columns })
     }
 
     /// What a query without `FROM` reads.
@@ -65,7 +109,7 @@ impl Binder {
             (Some("system"), "numbers" | "numbers_mt") => return Ok(self.numbers(0, None, 1, qualifiers)),
             _ => {}
         }
-        let table = match self.inserted.take_if(|(source, _)| *source == qualified) {
+        let table = match self.inserted.clone().filter(|(source, _)| *source == qualified) {
             Some((_, inserted)) => Table { name: None, ..inserted },
             None => self.pinned_table(name)?,
         };
@@ -102,11 +146,8 @@ impl Binder {
             }
             ("values", [_, ..]) => self.values(call, qualifiers),
             ("numbers" | "numbers_mt", arguments) => {
-                let whole = |value: &Value| {
-                    value.as_u64().or(value.as_f64().filter(|x| *x >= 0.0 && x.fract() == 0.0).map(|x| x as u64))
-                };
                 let numbers =
-                    arguments.iter().map(|argument| Ok(self.constant(argument)?.as_constant().and_then(whole)));
+                    arguments.iter().map(|argument| Ok(self.constant(argument)?.as_constant().and_then(whole_number)));
                 match numbers.collect::<Result<Option<Vec<_>>>>()?.as_deref() {
                     Some([]) => Ok(self.numbers(0, None, 1, qualifiers)),
                     Some(&[count]) => Ok(self.numbers(0, Some(count), 1, qualifiers)),
@@ -265,6 +306,11 @@ impl Binder {
             Ok(plan.then(Node::Project(columns.iter().map(column).collect::<Result<_>>()?)))
         })
     }
+}
+
+/// A count, which may be written as `1e6`.
+pub(super) fn whole_number(value: &Value) -> Option<u64> {
+    value.as_u64().or(value.as_f64().filter(|x| *x >= 0.0 && x.fract() == 0.0).map(|x| x as u64))
 }
 
 fn relation_of(Bound { plan, names }: Bound, qualifiers: Vec<Vec<String>>) -> Relation {

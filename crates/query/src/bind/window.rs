@@ -7,7 +7,7 @@ use super::Binder;
 use super::scope::{CallOf, Pending, Scope};
 use crate::plan::{Expr, Frame, Node, Plan, Window};
 
-const WHOLE_PARTITION: Frame = Frame { rows: true, start: None, end: None };
+pub(super) const WHOLE_PARTITION: Frame = Frame { rows: true, start: None, end: None };
 
 impl Binder {
     pub(super) fn window_call(
@@ -17,6 +17,9 @@ impl Binder {
         scope: &mut Scope,
     ) -> Result<Expr> {
         let window = with_its_base(window.clone(), &scope.named_windows)?;
+        if window.order_by.iter().any(|key| key.fill.is_some()) {
+            fail!(NOT_IMPLEMENTED, "WITH FILL cannot be used in a window");
+        }
         let mut call = self.call_of(function, scope)?;
         let (partition_by, order_by) =
             (self.exprs(&window.partition_by, scope)?, self.order_by(&window.order_by, &[], scope)?);

@@ -7,6 +7,7 @@ mod aggregate;
 mod buckets;
 mod coded;
 mod env;
+mod fill;
 mod frames;
 mod join;
 mod keys;
@@ -20,6 +21,7 @@ mod program;
 mod scan;
 mod sort;
 mod spill;
+mod ties;
 mod top;
 mod unnest;
 mod window;
@@ -113,6 +115,10 @@ fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'st
             }
             Node::Sort { keys, .. } => sort::run(inputs.remove(0), keys, env).await?,
             Node::Limit { offset, count, by } => limit::run(inputs.remove(0), offset, count, by, env).await?,
+            Node::LimitWithTies { offset, count, keys } => {
+                ties::run(inputs.remove(0), offset, count, keys, env).await?
+            }
+            Node::Fill(fill) => fill::run(inputs.remove(0), fill, sets, env).await?,
             Node::Window(window) => window::run(inputs.remove(0), window, env).await?,
             Node::Unnest { arrays, left } => return unnest::run(inputs.remove(0), arrays, left, wanted, env).await,
             Node::Union(_) => union(inputs, env).await?,

@@ -96,6 +96,14 @@ impl Windower {
                     }),
                 )
             }
+            "latestMarked" => {
+                let (marks, mut latest) = (u8::slice(&arguments.columns[1]), None);
+                let source = layout.each_row(|row| {
+                    latest = Some(row.index).filter(|&own| marks[own] == 1).or(latest);
+                    latest.filter(|marked| row.partition.contains(marked)).unwrap_or(row.index) as u32
+                });
+                pando_functions::columns::take(&arguments.columns[0], source)?
+            }
             "lag" | "lead" | "nthvalue" => look_up(&call.function, arguments, &layout.frames(frame))?,
             _ => frames::aggregate(&call.resolve()?, arguments, frame, layout)?,
         })

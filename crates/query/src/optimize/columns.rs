@@ -22,7 +22,11 @@ pub(super) fn prune(Plan { mut node, inputs }: Plan, needed: BTreeSet<Id>) -> Pl
         Node::Totals { calls, .. } => reads.extend(calls.iter().flat_map(|call| call.inputs())),
         Node::Join(join) => reads.extend(join.keys.iter().flat_map(|(left, right)| [left, right])),
         Node::Sort { keys, .. } => reads.extend(keys.iter().map(|key| &key.column)),
-        Node::Limit { by, .. } => reads.extend(&*by),
+        Node::Limit { by, .. } | Node::LimitWithTies { keys: by, .. } => reads.extend(&*by),
+        Node::Fill(fill) => {
+            let keys = fill.keys.iter().map(|key| &key.column);
+            reads.extend(fill.groups.iter().chain(keys).chain(fill.interpolated.iter().map(|(column, _)| column)));
+        }
         Node::Window(window) => {
             window.calls.retain(|(call, _)| is_needed(&call.output));
             let arguments = window.calls.iter().flat_map(|(call, _)| &call.arguments);

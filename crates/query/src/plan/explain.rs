@@ -106,6 +106,10 @@ impl Printer {
                 let by = if by.is_empty() { String::new() } else { format!(" by {}", self.slots(by)) };
                 format!("Limit {} offset {offset}{by}", count.map_or("all".into(), |count| count.to_string()))
             }
+            Node::LimitWithTies { offset, count, keys } => {
+                format!("Limit {count} offset {offset} with ties in {}", self.slots(keys))
+            }
+            Node::Fill(fill) => format!("Fill {}", list(&fill.keys, |key| self.column(key.column.id))),
             Node::Window(window) => {
                 let calls = list(&window.calls, |(call, _)| self.call(call));
                 format!(

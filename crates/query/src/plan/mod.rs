@@ -98,6 +98,13 @@ pub(crate) enum Node {
         count: Option<usize>,
         by: Vec<Slot>,
     },
+    /// [`Self::Limit`] over sorted rows, which also keeps those that tie with the last.
+    LimitWithTies {
+        offset: usize,
+        count: usize,
+        keys: Vec<Slot>,
+    },
+    Fill(Fill),
     Window(Window),
     /// Adds a row for each member of the arrays, which have equal sizes. With `left`, one for an empty array too.
     Unnest {
@@ -240,6 +247,28 @@ pub(crate) struct SortKey {
     pub nulls_first: bool,
 }
 
+/// Adds rows to sorted ones, where their keys skip values. The new rows' other columns hold defaults.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Fill {
+    /// Rows that differ in these are filled apart.
+    pub groups: Vec<Slot>,
+    pub keys: Vec<FillKey>,
+    /// Columns that a new row computes from the row before it.
+    pub interpolated: Vec<(Slot, Expr)>,
+}
+
+/// Its values are in the units that the column is held in.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FillKey {
+    pub column: Slot,
+    pub descending: bool,
+    pub from: Option<Value>,
+    pub to: Option<Value>,
+    pub step: Value,
+    /// If the step is an interval on the calendar instead.
+    pub unit: Option<DataType>,
+}
+
 /// Adds a column for each call.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Window {
@@ -366,6 +395,7 @@ impl Node {
                 exprs.iter().collect()
             }
             Self::Project(exprs) => exprs.iter().map(|(_, expr)| expr).collect(),
+            Self::Fill(fill) => fill.interpolated.iter().map(|(_, expr)| expr).collect(),
             _ => Vec::new(),
         }
     }
@@ -376,6 +406,7 @@ impl Node {
                 exprs.iter_mut().collect()
             }
             Self::Project(exprs) => exprs.iter_mut().map(|(_, expr)| expr).collect(),
+            Self::Fill(fill) => fill.interpolated.iter_mut().map(|(_, expr)| expr).collect(),
             _ => Vec::new(),
         }
     }

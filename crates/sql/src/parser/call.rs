@@ -206,7 +206,9 @@ impl Parser<'_> {
             function.parameters = std::mem::take(&mut function.arguments);
             self.arguments(&mut function)?;
         }
-        if function.name.eq_ignore_ascii_case("count") && function.arguments == [Expr::asterisk()] {
+        if ["count", "countState", "countOrNull"].iter().any(|name| name.eq_ignore_ascii_case(&function.name))
+            && function.arguments == [Expr::asterisk()]
+        {
             function.arguments.clear();
         }
         if self.at("FILTER ( WHERE") {

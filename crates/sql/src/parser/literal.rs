@@ -20,8 +20,19 @@ fn number(spelling: &str, negative: bool) -> Option<Literal> {
     Some(match integer {
         Ok(value) if !negative || value == 0 => Literal::UInt(value),
         Ok(value) if let Some(value) = 0_i64.checked_sub_unsigned(value) => Literal::Int(value),
-        _ => Literal::Float(digits.parse::<f64>().ok()? * if negative { -1.0 } else { 1.0 }),
+        _ => Literal::Float(
+            digits.parse().ok().or_else(|| hexadecimal_float(&digits))? * if negative { -1.0 } else { 1.0 },
+        ),
     })
+}
+
+/// `0x1.8p3`, whose exponent is a power of two.
+fn hexadecimal_float(text: &str) -> Option<f64> {
+    let text = text.to_ascii_lowercase();
+    let (mantissa, exponent) = text.strip_prefix("0x").map(|rest| rest.split_once('p').unwrap_or((rest, "0")))?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = u128::from_str_radix(&[whole, fraction].concat(), 16).ok()?;
+    Some(digits as f64 * (exponent.parse::<f64>().ok()? - 4.0 * fraction.len() as f64).exp2())
 }
 
 impl Parser<'_> {

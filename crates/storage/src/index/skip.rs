@@ -47,7 +47,7 @@ pub fn check(CompiledIndex { definition, formulas }: &CompiledIndex) -> Result<(
         SkipIndexKind::BloomFilter { false_positives } if !(1e-9..1.0).contains(&false_positives) => {
             "its rate of false positives is not between 0 and 1"
         }
-        SkipIndexKind::BloomFilter { .. } if !types.iter().all(|ty| ty.can_be_nullable()) => {
+        SkipIndexKind::BloomFilter { .. } if !types.iter().all(|ty| ty.is_scalar()) => {
             "it takes only plain values, or arrays of them"
         }
         SkipIndexKind::Tokens { .. } | SkipIndexKind::Ngrams { .. } | SkipIndexKind::Text { .. }

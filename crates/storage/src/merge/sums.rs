@@ -113,8 +113,7 @@ impl SummedMap {
             column.id == columns[0].id || ["Key", "ID", "Type"].iter().any(|suffix| column.name.ends_with(suffix))
         };
         let (keys, values): (Vec<_>, Vec<_>) = columns.iter().copied().cloned().partition(is_key);
-        let keys_fit =
-            keys.iter().filter_map(|column| column.ty.element()).all(|ty| !ty.is_float() && ty.can_be_nullable());
+        let keys_fit = keys.iter().filter_map(|column| column.ty.element()).all(|ty| !ty.is_float() && ty.is_scalar());
         let values_fit = values.iter().filter_map(|column| column.ty.element()).all(|ty| ty.is_number());
         (keys_fit && values_fit && !values.is_empty()).then_some(Self { keys, values })
     }

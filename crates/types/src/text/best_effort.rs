@@ -159,7 +159,9 @@ impl<'a> Reader<'a> {
     fn offset(&mut self, negative: bool) -> Option<()> {
         let digits = self.digits();
         let (hours, minutes) = match digits.len() {
-            4 | 6 if self.time.is_none() && self.day.is_some() => return set(&mut self.time, pairs(digits)),
+            length @ (4 | 6) if (negative || length == 6) && self.time.is_none() && self.day.is_some() => {
+                return set(&mut self.time, pairs(digits));
+            }
             3 | 4 => (number(digits) / 100, number(digits) % 100),
             1 | 2 => (number(digits), if self.eat(b":") { self.short_number()? } else { 0 }),
             _ => return None,
@@ -187,9 +189,8 @@ impl<'a> Reader<'a> {
         if self.has_comma && date.contains(&None) {
             return None;
         }
-        if date == [None; 3] && self.time.is_none_or(|time| time == [0; 3] && self.year.is_some()) {
-            // MySQL's zero date.
-            return self.year.map(|_| (0, 0));
+        if date == [None; 3] && self.time.is_none() {
+            return None;
         }
         let [hour, minute, second] = self.time.unwrap_or([self.lone_hour, 0, 0]);
         let hour = match self.afternoon {
@@ -202,7 +203,7 @@ impl<'a> Reader<'a> {
             let local = day * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60 + second);
             Some((self.offset.map_or_else(|| zone.to_utc(local), |offset| local - offset), self.nanoseconds))
         };
-        if let Some(year) = self.year {
+        if let Some(year) = date[0] {
             return in_year(year as i32);
         }
         let today = zone.to_local(now()) / SECONDS_PER_DAY;

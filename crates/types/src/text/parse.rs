@@ -118,6 +118,10 @@ impl Literals<'_> {
             _ if ty.is_string() => {
                 Err(cannot_parse(ErrorCode::CANNOT_PARSE_QUOTED_STRING, self.rest, "a quoted string"))
             }
+            // Unlike text, a number counts seconds however many digits it has.
+            _ if ty.is_time() && word.len() > 12 && word.iter().all(u8::is_ascii_digit) => {
+                Err(cannot_parse(ErrorCode::CANNOT_PARSE_DATETIME, word, ty))
+            }
             _ => {
                 self.rest = after;
                 parse_value(ty, word, self.zone)

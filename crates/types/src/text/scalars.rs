@@ -77,6 +77,14 @@ pub fn parse_date(text: &[u8]) -> Result<i64> {
 
 /// Ticks of 10^-`scale` seconds, from a Unix time or from a date with an optional time, fraction and UTC offset.
 pub fn parse_date_time(text: &[u8], scale: u8, zone: TimeZone) -> Result<i64> {
+    // These many digits are milliseconds, microseconds or nanoseconds.
+    if scale > 0
+        && matches!(text.len(), 13 | 16 | 19)
+        && let Ok(ticks) = parse_integer::<u64>(text)
+    {
+        let scaled = i128::from(ticks) * 10i128.pow(scale.into()) / 10i128.pow(text.len() as u32 - 10);
+        return scaled.try_into().map_err(|_| cannot_parse(ErrorCode::CANNOT_PARSE_DATETIME, text, "a time"));
+    }
     let mut rest = Digits(text);
     let written = rest.date_time(scale, zone).filter(|_| rest.0.is_empty());
     // Four digits could be a year, so ClickHouse wants five or more in a Unix time.
@@ -121,11 +129,7 @@ impl Digits<'_> {
     fn date_time(&mut self, scale: u8, zone: TimeZone) -> Option<i64> {
         let (day, ticks_per_second) = (self.date()?, 10i64.pow(scale.into()));
         if !self.eat(b" T") {
-            return if day == 0 && zone.is_utc() {
-                Some(0)
-            } else {
-                zone.start_of_day(day).checked_mul(ticks_per_second)
-            };
+            return zone.to_utc(day * SECONDS_PER_DAY).checked_mul(ticks_per_second);
         }
         let hour = self.number(1, 2).filter(|&hour| hour < 24 && self.eat(b":"))?;
         let minute = self.number(2, 2).filter(|&minute| minute < 60)?;

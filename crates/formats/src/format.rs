@@ -26,6 +26,11 @@ pub(crate) enum Family {
         compact: bool,
     },
     Native,
+    /// Arrow's own formats: a `file` has a magic number before its stream, and an index after it.
+    Arrow {
+        file: bool,
+    },
+    Parquet,
     RowBinary {
         defaults: bool,
     },
@@ -76,6 +81,9 @@ impl Format {
         ["JSONEachRow" "JSONLines" "NDJSON" "JSONL"] [] Family::Json { document: false, compact: false };
         [] ["JSONCompactEachRow"] Family::Json { document: false, compact: true };
         ["Native"] [] Family::Native;
+        ["Arrow"] [] Family::Arrow { file: true };
+        ["ArrowStream"] [] Family::Arrow { file: false };
+        ["Parquet"] [] Family::Parquet;
         [] ["RowBinary"] Family::RowBinary { defaults: false };
         ["RowBinaryWithDefaults"] [] Family::RowBinary { defaults: true };
         ["Pretty" "PrettyNoEscapes" "PrettyMonoBlock" "PrettyNoEscapesMonoBlock"] [] Family::Pretty(Grid::Full);
@@ -109,7 +117,9 @@ impl Format {
             Family::Tsv { .. } => "text/tab-separated-values; charset=UTF-8",
             Family::Json { document: true, .. } => "application/json; charset=UTF-8",
             Family::Json { compact: false, .. } => "application/x-ndjson; charset=UTF-8",
-            Family::Native | Family::RowBinary { .. } => "application/octet-stream",
+            Family::Native | Family::RowBinary { .. } | Family::Arrow { .. } | Family::Parquet => {
+                "application/octet-stream"
+            }
             _ => "text/plain; charset=UTF-8",
         }
     }

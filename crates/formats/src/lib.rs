@@ -8,6 +8,7 @@
 
 mod binary;
 mod blocking;
+mod columnar;
 mod format;
 mod input;
 mod options;
@@ -16,6 +17,6 @@ pub mod protocol;
 
 pub use blocking::{BodyReader, ByteStream, read_on_thread};
 pub use format::Format;
-pub use input::{Decoder, Evaluate, InputBlock, InputColumn, decode};
+pub use input::{Decoder, Evaluate, InputBlock, InputColumn, declared_fields, decode};
 pub use options::{Options, SETTINGS};
 pub use output::{Encoder, Statistics};

@@ -3,6 +3,10 @@
 use pando_types::{Result, Settings, TimeZone, fail, settings};
 
 settings! {
+    /// Writes a String to Arrow as text, which must be UTF-8, and not as bytes.
+    ARROW_STRING_AS_STRING: bool = "output_format_arrow_string_as_string", "1";
+    /// The same for Parquet.
+    PARQUET_STRING_AS_STRING: bool = "output_format_parquet_string_as_string", "1";
     /// The character between the fields of CSV.
     CSV_DELIMITER: String = "format_csv_delimiter", ",";
     /// How CSV spells NULL.

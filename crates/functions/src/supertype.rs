@@ -89,6 +89,7 @@ fn common(types: &[&DataType]) -> Option<DataType> {
         _ if all(|ty| ty.is_string() || ty.enum_values().is_some()) && !all(|ty| ty.enum_values().is_some()) => {
             Some(T::String)
         }
+        _ if all(|ty| matches!(ty, T::Bool | T::UInt8)) => Some(first.clone()),
         _ if all(T::is_date) => Some(T::Date32),
         _ if all(T::is_date_or_time) => {
             let (zone, scale) = (types.iter().find_map(|ty| ty.zone()), types.iter().map(|ty| ty.scale()).max()?);

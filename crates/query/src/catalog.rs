@@ -59,6 +59,8 @@ pub enum Source {
     Rows(Arc<dyn RowSource>),
     /// Bound in the view's own database, and cast to the table's columns by name.
     View(Arc<Query>),
+    /// Like a view, except that `FINAL` reaches the tables that the query reads.
+    Merge(Arc<Query>),
     Distributed(DistributedSource),
 }
 

@@ -31,5 +31,5 @@ pub use context::{Progress, QueryContext};
 pub use distribute::shards_of;
 pub use engine::{Engine, EngineConfig, QueryResult};
 pub use exec::required_values;
-pub use pando_functions::function_names;
+pub use pando_functions::{function_names, supertype};
 pub use settings::SETTINGS;

@@ -2,6 +2,7 @@
 
 mod binary;
 mod builder;
+mod columnar;
 mod delimited;
 mod header;
 mod json;
@@ -62,6 +63,7 @@ impl<'a> Decoder<'a> {
             Family::Values => Box::new(values::Reader::new(fields, options, input, evaluate)?),
             Family::Json { .. } => Box::new(json::Reader::new(format, fields, options, input)?),
             Family::Native => Box::new(binary::NativeReader::new(fields, options, input)),
+            Family::Arrow { .. } | Family::Parquet => Box::new(columnar::Reader::new(format, fields, options, input)?),
             Family::RowBinary { .. } => Box::new(binary::RowReader::new(format, fields, options, input)?),
             _ => fail!(UNKNOWN_FORMAT, "Format {format} is only for output"),
         })))
@@ -76,6 +78,17 @@ impl Iterator for Decoder<'_> {
         self.0.take_if(|_| !matches!(next, Some(Ok(_))));
         next
     }
+}
+
+/// The columns of an input, if its format declares them.
+pub fn declared_fields(format: Format, mut input: impl BufRead) -> Result<Option<Vec<Field>>> {
+    Ok(match format.family {
+        Family::Arrow { .. } | Family::Parquet => Some(columnar::declared_fields(format, Box::new(input))?),
+        Family::Native => Some(
+            crate::binary::native_read::block(&mut input, 0)?.columns.into_iter().map(|column| column.field).collect(),
+        ),
+        _ => None,
+    })
 }
 
 /// Runs a [`Decoder`] over `body` on a blocking thread.

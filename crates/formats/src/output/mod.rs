@@ -1,5 +1,6 @@
 //! Writes batches in any output format.
 
+mod columnar;
 mod json;
 mod lines;
 mod pretty;
@@ -50,6 +51,7 @@ impl Encoder {
             Family::Vertical => Box::new(pretty::Writer::new(fields, None, options)),
             Family::Native => Box::new(Native { fields, revision: options.revision }),
             Family::RowBinary { .. } => Box::new(RowBinary { fields, header: format.header }),
+            Family::Arrow { .. } | Family::Parquet => Box::new(columnar::Writer::new(format.family, &fields, options)?),
             Family::Null => Box::new(Null),
             Family::Csv | Family::Tsv { .. } | Family::Tskv | Family::Values | Family::Markdown => {
                 Box::new(lines::Writer::new(format, fields, options))

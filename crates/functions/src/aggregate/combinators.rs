@@ -141,7 +141,14 @@ fn conditional(name: &str, parameters: &[Value], arguments: &[DataType]) -> Resu
         fail!(ILLEGAL_TYPE_OF_ARGUMENT, "The last argument of {name}If must be a condition");
     };
     let count = rest.len();
-    Ok(Aggregate::resolve(name, parameters, rest)?.fed_by(move |inner, arguments, groups| {
+    let mut inner = Aggregate::resolve(name, parameters, rest)?;
+    // With this combinator, ClickHouse makes no tuple Nullable that was not so before.
+    if inner.result.is_nullable() && !inner.result.is_scalar() && rest.first().is_some_and(|first| !first.is_nullable())
+    {
+        let (result, default) = (inner.result.base().clone(), default_array(inner.result.base(), 1)?);
+        inner = inner.finished_by(result, move |inner, groups| columns::fill_nulls(&inner.results(groups)?, &default));
+    }
+    Ok(inner.fed_by(move |inner, arguments, groups| {
         update_where(inner, &arguments[..count], groups, &Datum::from(arguments[count].clone()).truth(groups.rows()))
     }))
 }

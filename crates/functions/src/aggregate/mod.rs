@@ -192,7 +192,9 @@ impl Aggregate {
             );
         }
         // A column of NULLs stands in for any type; its rows never reach the function.
-        let base = |ty: &DataType| if *ty.base() == DataType::Nothing { DataType::UInt8 } else { ty.base().clone() };
+        let base = |ty: &DataType| {
+            if *ty.base() == DataType::Nothing { DataType::UInt8 } else { ty.base().without_low_cardinality() }
+        };
         let call = Call {
             name,
             arguments: arguments.iter().map(|ty| Argument::from(base(ty))).collect(),
@@ -202,7 +204,8 @@ impl Aggregate {
         let call = AggregateCall { call, parameters };
         let aggregate = resolve(&call)?;
         let mut aggregate = if call.has_nullable { combinators::skipping_nulls(aggregate) } else { aggregate };
-        if aggregate.null_when_empty && arguments.iter().any(|ty| ty.is_nullable() && *ty.base() == DataType::Nothing) {
+        let is_count = aggregate.result == DataType::UInt64;
+        if !is_count && arguments.iter().any(|ty| ty.is_nullable() && *ty.base() == DataType::Nothing) {
             aggregate = aggregate.always_null();
         }
         Ok(aggregate)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use pando_types::{
-    DataType, Result, TimeZone, Value, default_array, error, fail, list_array, text, tuple_array, with_nulls,
+    DataType, Field, Result, TimeZone, Value, default_array, error, fail, list_array, text, tuple_array, with_nulls,
 };
 
 pub(crate) use numbers::{WIDE, range_of, wrapping};
@@ -102,10 +102,7 @@ impl Cast {
         let impossible = || error!(CANNOT_CONVERT_TYPE, "Cannot convert {from} to {to}");
         Ok(match (from, to) {
             _ if from == to => Self::unchanged(),
-            (T::Nothing, _) => {
-                let to = to.clone();
-                Self::total(move |array| default_array(&to, array.len()))
-            }
+            (T::Nothing, _) => Self::defaults(to.clone()),
             (T::FixedString(_), T::String) => Self::total(|array| Ok(without_padding(array))),
             (T::IPv6, T::IPv4) => Self::parsing_with(to, false, |bytes| {
                 let address =
@@ -115,7 +112,7 @@ impl Cast {
                     .ok_or_else(|| error!(CANNOT_CONVERT_TYPE, "The IPv6 address holds no IPv4 address"))
             }),
             (T::Tuple(sides), T::Map(key, value)) if let [keys, values] = sides.as_slice() => {
-                let member = |side: &pando_types::Field| side.ty.element().ok_or_else(impossible);
+                let member = |side: &Field| side.ty.element().ok_or_else(impossible);
                 let pairs = T::array(T::tuple([member(keys)?, member(values)?]));
                 let zip = Self::partial(|array| {
                     let (offsets, members) = columns::aligned_members(array.as_struct().columns())?;
@@ -144,22 +141,7 @@ impl Cast {
                 };
                 Self { convert: Arc::new(convert), can_fail }
             }
-            (T::Tuple(from), T::Tuple(to)) if from.len() == to.len() => {
-                let by_name =
-                    to.iter().map(|to| from.iter().position(|from| from.name == to.name && !to.name.is_empty()));
-                let sources = by_name.collect::<Option<Vec<_>>>().unwrap_or_else(|| (0..to.len()).collect());
-                let casts = sources
-                    .into_iter()
-                    .zip(to)
-                    .map(|(source, to)| Ok((source, Self::new(&from[source].ty, &to.ty, zone)?)));
-                let casts = casts.collect::<Result<Vec<_>>>()?;
-                let can_fail = casts.iter().any(|(_, cast)| cast.can_fail);
-                let convert = move |array: &ArrayRef| {
-                    let elements = casts.iter().map(|(source, cast)| cast.apply(array.as_struct().column(*source)));
-                    tuple_array(elements.collect::<Result<_>>()?, array.len())
-                };
-                Self { convert: Arc::new(convert), can_fail }
-            }
+            (T::Tuple(from), T::Tuple(to)) => Self::between_tuples(from, to, zone)?.ok_or_else(impossible)?,
             (
                 T::AggregateFunction { function: a, arguments: x, .. },
                 T::AggregateFunction { function: b, arguments: y, .. },
@@ -169,6 +151,30 @@ impl Cast {
             }
             _ => return Err(impossible()),
         })
+    }
+
+    /// Elements go by name if the tuples share any name, and then those that `from` lacks get defaults.
+    fn between_tuples(from: &[Field], to: &[Field], zone: TimeZone) -> Result<Option<Self>> {
+        let namesake = |to: &Field| from.iter().position(|from| from.name == to.name && !to.name.is_empty());
+        let by_name = to.iter().any(|to| namesake(to).is_some());
+        if !by_name && from.len() != to.len() {
+            return Ok(None);
+        }
+        let element = |(place, to): (usize, &Field)| match if by_name { namesake(to) } else { Some(place) } {
+            Some(source) => Ok((source, Self::new(&from[source].ty, &to.ty, zone)?)),
+            None => Ok((0, Self::defaults(to.ty.clone()))),
+        };
+        let casts = to.iter().enumerate().map(element).collect::<Result<Vec<_>>>()?;
+        let can_fail = casts.iter().any(|(_, cast)| cast.can_fail);
+        let convert = move |array: &ArrayRef| {
+            let elements = casts.iter().map(|(source, cast)| cast.apply(array.as_struct().column(*source)));
+            tuple_array(elements.collect::<Result<_>>()?, array.len())
+        };
+        Ok(Some(Self { convert: Arc::new(convert), can_fail }))
+    }
+
+    fn defaults(ty: DataType) -> Self {
+        Self::total(move |array| default_array(&ty, array.len()))
     }
 
     fn printing(from: DataType, zone: TimeZone) -> Self {
@@ -205,7 +211,7 @@ pub fn exact_constant(value: &Value, from: &DataType, to: &DataType, zone: TimeZ
     if let (DataType::Tuple(from), DataType::Tuple(to), Some(members)) = (from, to, value.as_slice())
         && from.len() == to.len()
     {
-        let member = |((member, from), to): ((&Value, &pando_types::Field), &pando_types::Field)| {
+        let member = |((member, from), to): ((&Value, &Field), &Field)| {
             Ok(exact_constant(member, &from.ty, &to.ty, zone)?
                 .filter(|member| !member.is_null() || to.ty.is_nullable()))
         };
@@ -224,5 +230,8 @@ pub fn exact_constant(value: &Value, from: &DataType, to: &DataType, zone: TimeZ
         Ok(Cast::new(from, to, zone)?.apply_to_datum(&Datum::constant(from, value)?)?.value(0))
     };
     let Ok(converted) = convert(value, from, to) else { return Ok(None) };
+    if common.is_float() && !from.is_decimal() && !to.is_decimal() {
+        return Ok((converted == *value).then_some(converted));
+    }
     Ok((convert(&converted, to, &common)? == convert(value, from, &common)?).then_some(converted))
 }

@@ -50,7 +50,8 @@ pub(super) fn register(all: &mut Registry) {
     });
     all.add("sign", |call| {
         call.expect(&[DataType::is_number])?;
-        Ok(Kernel::unary(DataType::Int8, |x: f64| i8::from(x > 0.0) - i8::from(x < 0.0)).takes([DataType::Float64]))
+        Ok(Kernel::unary(DataType::Int8, |x: f64| if x < 0.0 { -1 } else { i8::from(x != 0.0) })
+            .takes([DataType::Float64]))
     });
     all.add("gcd", |call| divisors(call, |_, _, divisor| divisor));
     all.add("lcm", |call| divisors(call, |a, b, divisor| (a / divisor).wrapping_mul(b)));

@@ -16,7 +16,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("arrayExists", exists);
     all.add("arrayAll", |call| by_truth(call, DataType::UInt8, |mut range, holds| range.all(holds).into()));
     all.add("arrayCount", |call| {
-        by_truth(call, DataType::UInt32, |range, holds| range.filter(|&at| holds(at)).count())
+        by_truth(call, DataType::UInt64, |range, holds| range.filter(|&at| holds(at)).count())
     });
     all.add("arrayFirstIndex", |call| {
         by_truth(call, DataType::UInt32, |mut range, holds| range.position(holds).map_or(0, |at| at + 1))

@@ -10,7 +10,7 @@ use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType as Arrow;
 use pando_types::{DataType, Result, text};
 
-use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, test};
+use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, map_pairs, test};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -33,6 +33,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("lessOrEquals", |call| comparison(call, Comparison::LessOrEqual));
     all.add("greater", |call| comparison(call, Comparison::Greater));
     all.add("greaterOrEquals", |call| comparison(call, Comparison::GreaterOrEqual));
+    all.add_bound("one subquery", &["exists"]);
     all.add_bound("two arguments", &["in", "notIn", "globalIn", "globalNotIn"]);
     all.add_seeing_nulls("least", |call| extreme(call, Comparison::LessOrEqual));
     all.add_seeing_nulls("greatest", |call| extreme(call, Comparison::GreaterOrEqual));
@@ -85,6 +86,19 @@ fn comparison(call: &Call, comparison: Comparison) -> Result<Kernel> {
         let result = DataType::UInt8.nullable_if(call.types().any(has_nullable_element));
         return Ok(Kernel::new(result, run).takes([common.clone(), common]));
     }
+    if common == DataType::Float64
+        && let Some(integer) = rounds_an_integer(call)
+    {
+        let comparison = if integer == 0 { comparison } else { comparison.mirrored() };
+        let holds = move |integer: i128, float: f64| {
+            let order = (integer as f64).partial_cmp(&float);
+            u8::from(comparison.holds(order.map(|order| order.then_with(|| integer.cmp(&(float as i128))))))
+        };
+        let mut takes = [crate::cast::WIDE, common];
+        takes.rotate_left(integer);
+        let run = move |args: &[Datum], _| Ok(u8::array(map_pairs(&args[integer], &args[1 - integer], holds)));
+        return Ok(Kernel::new(DataType::UInt8, run).takes(takes));
+    }
     if common == DataType::String && call.types().any(|ty| matches!(ty, DataType::FixedString(_))) {
         // The padding of a FixedString makes trailing zero bytes count for nothing, on either side.
         let unpadded = |side: &Datum| Datum { array: crate::cast::without_padding(&side.array), ..*side };
@@ -95,6 +109,13 @@ fn comparison(call: &Call, comparison: Comparison) -> Result<Kernel> {
     }
     let run = move |args: &[Datum], rows| Ok(bits_array(compare(&args[0], comparison, &args[1], rows)?));
     Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
+}
+
+/// Which argument is an integer whose rounding to a float could change how it compares.
+fn rounds_an_integer(call: &Call) -> Option<usize> {
+    let is_small = |value: &pando_types::Value| value.as_f64().is_some_and(|number| number.abs() < 2f64.powi(53));
+    let has_small_constant = call.arguments.iter().any(|argument| argument.constant.as_ref().is_some_and(is_small));
+    call.types().position(|ty| matches!(ty, DataType::Int64 | DataType::UInt64)).filter(|_| !has_small_constant)
 }
 
 /// A constant takes the other side's type where that loses nothing, so that a column is compared as it is stored.

@@ -106,7 +106,11 @@ where
         Rounding::Up => x.ceil(),
         Rounding::TowardZero => x.trunc(),
     };
-    move |x| if digits >= 0 { whole(x * unit) / unit } else { whole(x / unit) * unit }
+    move |x| match digits {
+        0.. if (x * unit).is_infinite() => x,
+        0.. => whole(x * unit) / unit,
+        _ => whole(x / unit) * unit,
+    }
 }
 
 /// Rounds an integer, or a decimal's unscaled digits, so that the last `dropped` digits are zeros.

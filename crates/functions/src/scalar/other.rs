@@ -20,6 +20,10 @@ pub(super) fn register(all: &mut Registry) {
     });
     all.add_seeing_nulls("identity", |call| call.expect(&[any]).map(|()| Kernel::identity(call.ty(0).clone())));
     all.add_seeing_nulls("ignore", |_| Kernel::constant(DataType::UInt8, 0u8));
+    all.add("defaultValueOfTypeName", |call| {
+        let ty: DataType = call.count(1..=1).and_then(|_| call.text(0))?.parse()?;
+        Kernel::constant(ty.clone(), ty.default_value())
+    });
     all.add("throwIf", |call| {
         let given = call.expect_some(&[DataType::is_number, DataType::is_string], 1)?;
         let message = if given == 2 { call.text(1)? } else { "Value passed to 'throwIf' function is non-zero" };

@@ -1,6 +1,6 @@
 //! The parts of a URL. Like ClickHouse's, these cut text and follow no standard: what doesn't look right gives ''.
 
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr, memchr2, memrchr};
 use pando_types::{DataType, Result};
 
 use super::strings::{of_one, rewriting};
@@ -87,31 +87,12 @@ fn domain(url: &[u8]) -> &[u8] {
     usual_domain(url).unwrap_or_else(|| any_domain(url))
 }
 
+/// The host ends at the first colon, so a URL that has a password has no domain.
 fn any_domain(url: &[u8]) -> &[u8] {
-    let authority = until(after_protocol(url), |rest| memchr3(b'/', b'?', b'#', rest));
-    let host = until(&authority[memchr(b'@', authority).map_or(0, |at| at + 1)..], |host| memchr(b':', host));
-    let is_stray = |byte: &u8| {
-        matches!(
-            byte,
-            b' ' | b'\t'
-                | b'<'
-                | b'>'
-                | b'%'
-                | b'{'
-                | b'}'
-                | b'|'
-                | b'\\'
-                | b'^'
-                | b'~'
-                | b'['
-                | b']'
-                | b';'
-                | b'='
-                | b'&'
-        )
-    };
-    let has_inner_dot = host.iter().rposition(|&byte| byte == b'.').is_some_and(|dot| dot + 1 < host.len());
-    if has_inner_dot && !host.iter().any(is_stray) { host } else { &[] }
+    let authority = until(after_protocol(url), |rest| rest.iter().position(|byte| b":/?#".contains(byte)));
+    let host = &authority[memrchr(b'@', authority).map_or(0, |at| at + 1)..];
+    let has_inner_dot = memrchr(b'.', host).is_some_and(|dot| dot + 1 < host.len());
+    if has_inner_dot && !authority.iter().any(|byte| b" \t<>%{}|\\^~[];=&".contains(byte)) { host } else { &[] }
 }
 
 fn full_path(url: &[u8]) -> &[u8] {

@@ -45,6 +45,11 @@ pub enum Kind {
         table: TableName,
         sharding_key: Option<String>,
     },
+    /// Reads the tables of a database whose names match a pattern.
+    Merge {
+        database: String,
+        pattern: String,
+    },
     View {
         query: String,
     },

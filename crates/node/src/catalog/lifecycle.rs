@@ -49,6 +49,9 @@ impl Node {
             Kind::MergeTree { .. } | Kind::Log { .. } => Backing::Parts(self.open_table(&definition, opening).await?),
             Kind::Memory => Backing::Memory(Arc::new(MemoryTable::new(&definition.schema))),
             Kind::Null => Backing::Null,
+            Kind::Merge { database, pattern } => {
+                Backing::Merge { database: database.clone(), pattern: pattern.clone() }
+            }
             Kind::Distributed { cluster, table, sharding_key } => Backing::Distributed(Distributed {
                 cluster: cluster.clone(),
                 table: table.clone(),

@@ -29,6 +29,10 @@ pub enum Backing {
     Memory(Arc<MemoryTable>),
     Null,
     Distributed(Distributed),
+    Merge {
+        database: String,
+        pattern: String,
+    },
     View(Arc<Query>),
     MaterializedView(MaterializedView),
     /// It is not open, and using it gives this error. If that is a passing one, opening is tried again.

@@ -88,6 +88,7 @@ impl Sink {
                     sink.views.extend(open_views(job, &relation.name, &path).await?);
                     return Ok(sink);
                 }
+                Backing::Merge { .. } => return Err(relation.cannot("INSERT")),
                 Backing::View(_) => fail!(NOT_IMPLEMENTED, "{} is a view, and takes no inserts", relation.name),
                 Backing::Broken(error) => return Err(error.clone()),
             };

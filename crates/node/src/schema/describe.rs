@@ -95,6 +95,9 @@ pub fn engine_of(kind: &Kind, schema: &TableSchema) -> Result<TableFunction> {
             ("Distributed".to_owned(), names.map(Expr::string).into_iter().chain(optional(sharding_key)?).collect())
         }
         Kind::Log { engine } => (engine.clone(), vec![]),
+        Kind::Merge { database, pattern } => {
+            ("Merge".to_owned(), [database, pattern].map(|text| Expr::string(text.as_str())).into())
+        }
         Kind::Memory => ("Memory".to_owned(), vec![]),
         Kind::Null => ("Null".to_owned(), vec![]),
         Kind::View { .. } => ("View".to_owned(), vec![]),

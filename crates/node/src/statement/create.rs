@@ -13,7 +13,7 @@ use crate::catalog::{Attachment, Definition, Kind, Relation, Replica};
 use crate::insert::insert_select;
 use crate::schema::{check_columns, column_def, define_columns, define_layout, merge_rule, qualify_tables};
 use crate::settings::{ALLOW_BAD_VIEW, DEFAULT_TABLE_ENGINE};
-use crate::tables::text_argument;
+use crate::tables::{merge, text_argument};
 
 pub(super) fn select_all(source: TableSource) -> Query {
     Select { projection: vec![Expr::asterisk()], from: Some(source.into()), ..Select::default() }.into()
@@ -291,6 +291,16 @@ impl Job {
                 }
                 schema.columns.iter_mut().for_each(|column| column.ttl = None);
                 Kind::Distributed { cluster, table, sharding_key: key.first().map(Expr::to_string) }
+            }
+            ("Merge", arguments) => {
+                let (database, pattern) = merge::arguments(&self.node, arguments, &self.context).await?;
+                let members = merge::members(&self.session, &database, &pattern, None)?;
+                if schema.columns.is_empty() {
+                    let columns =
+                        define_columns(&column_defs(merge::common_fields(&members)), &*self.node.engine.expressions())?;
+                    *schema = TableSchema { comment: schema.comment.take(), ..columns };
+                }
+                Kind::Merge { database, pattern }
             }
             ("Memory" | "Null" | "Log" | "TinyLog" | "StripeLog", _) => {
                 fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "Engine {} takes no arguments", engine.name)

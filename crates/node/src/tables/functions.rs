@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pando_cluster::{Cluster, Replica, Shard, expand_addresses};
 use pando_query::{DistributedSource, QueryContext, Source, Table};
 use pando_sql::{Expr, ExprKind, TableFunction, TableName, TableSource};
-use pando_types::{Result, error, fail};
+use pando_types::{DataType, Field, Result, error, fail};
 
 use super::remote::Remote;
 use crate::Node;
@@ -69,6 +69,16 @@ pub async fn text_argument(node: &Node, argument: &Expr, context: &QueryContext)
     }
     let (_, value) = node.engine.constant(argument, context.clone()).await?;
     value.as_str().map(str::to_owned).ok_or_else(|| error!(BAD_ARGUMENTS, "{argument} is neither a name nor a string"))
+}
+
+/// The columns that a table function is told to have, as in `'a UInt8, b String'`.
+pub async fn structure_argument(node: &Node, argument: &Expr, context: &QueryContext) -> Result<Vec<Field>> {
+    match format!("Tuple({})", text_argument(node, argument, context).await?).parse()? {
+        DataType::Tuple(fields) if !fields.is_empty() && fields.iter().all(|field| !field.name.is_empty()) => {
+            Ok(fields)
+        }
+        _ => fail!(BAD_ARGUMENTS, "The structure {argument} must give a name and a type for each column"),
+    }
 }
 
 /// How many arguments after the first say what to read: `db, table`, or `db.table`, or a table function.

@@ -1,7 +1,10 @@
 //! The node's tables as the query engine sees them.
 
+mod file;
 mod functions;
 mod memory;
+pub mod merge;
+mod random;
 mod remote;
 
 use std::collections::BTreeMap;
@@ -96,6 +99,11 @@ impl pando_query::Catalog for Scope {
             Backing::Parts(table) => Source::Parts(Arc::new(Parts(table.clone()))),
             Backing::Memory(table) => Source::Rows(Arc::new(table.batches())),
             Backing::Null => Source::Rows(Arc::new(Vec::new())),
+            Backing::Merge { database, pattern } => {
+                let members = merge::members(&self.session, database, pattern, Some(&relation.name))?;
+                let fields: Vec<_> = relation.schema().columns.iter().map(pando_storage::Column::field).collect();
+                return Ok(Table { name: Some(named.name.clone()), ..merge::table(&members, &fields)? });
+            }
             Backing::View(query) => Source::View(query.clone()),
             Backing::Distributed(distributed) => {
                 distributed.outbox.before_query(context).await?;
@@ -118,7 +126,17 @@ impl pando_query::Catalog for Scope {
     }
 
     async fn table_function(&self, call: &TableFunction, context: &QueryContext) -> Result<Table> {
-        functions::call(&self.session.node, call, context).await
+        let (node, arguments) = (&self.session.node, &call.arguments);
+        match call.name.as_str() {
+            "file" => file::table(node, arguments, context).await,
+            "generateRandom" => random::table(node, arguments, context).await,
+            "merge" => {
+                let (database, pattern) = merge::arguments(node, arguments, context).await?;
+                let members = merge::members(&self.session, &database, &pattern, None)?;
+                merge::table(&members, &merge::common_fields(&members))
+            }
+            _ => functions::call(node, call, context).await,
+        }
     }
 
     fn apply_settings(&self, changes: &[Setting], settings: &mut Settings) -> Result<()> {

@@ -10,7 +10,7 @@ use super::Binder;
 use super::window::WHOLE_PARTITION;
 use crate::plan::{AggregateCall, Expr, Node, Plan, Slot, SortKey, Window};
 
-fn reads_only(expr: &Expr, columns: &[Slot]) -> bool {
+pub(super) fn reads_only(expr: &Expr, columns: &[Slot]) -> bool {
     expr.columns().iter().all(|id| columns.iter().any(|slot| slot.id == *id))
 }
 

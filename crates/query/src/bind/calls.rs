@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use pando_functions::{Aggregate, canonical_name, is_aggregate};
 use pando_sql::{self as ast, ExprKind};
-use pando_types::{DataType, Result, Value, error, fail};
+use pando_types::{DataType, Field, Result, Value, error, fail};
 
 use super::Binder;
 use super::lambda::as_lambda;
@@ -91,12 +91,27 @@ impl Binder {
         let lower = name.to_ascii_lowercase();
         match (lower.as_str(), arguments.as_slice()) {
             ("totypename", [value]) => Ok(Expr::string(&value.ty.pretty_name())),
-            ("arrayjoin", [array]) => {
-                let member = array
-                    .ty
-                    .element()
-                    .ok_or_else(|| error!(TYPE_MISMATCH, "arrayJoin takes an array, not {}", array.ty))?;
-                self.defer(Pending::Unnest(array.clone()), member, scope)
+            ("arrayjoin", [array]) => self.defer(Pending::Unnest(array.clone()), unnested_type(&array.ty)?, scope),
+            // A time keeps its zone if the new type names none.
+            ("cast", [value, ty])
+                if let Some(zone) = value.ty.zone()
+                    && let Some(Ok(to)) = ty.as_constant().and_then(Value::as_str).map(str::parse::<DataType>)
+                    && to.is_time()
+                    && to.zone().is_none() =>
+            {
+                value.clone().cast(&to.base().in_zone(Some(zone)).nullable_if(to.is_nullable()), self.zone)
+            }
+            ("plus" | "minus", [time, intervals])
+                if time.ty.is_date_or_time()
+                    && let DataType::Tuple(elements) = intervals.ty.base() =>
+            {
+                let mut intervals = self.elements_of(intervals, elements.len())?.into_iter();
+                intervals.try_fold(time.clone(), |time, interval| self.call(name, vec![time, interval]))
+            }
+            ("if" | "multiif", [.., otherwise]) => {
+                let values = arguments.iter().skip(1).step_by(2).chain([otherwise]);
+                let are_constant = values.into_iter().all(|value| value.as_constant().is_some());
+                Ok(few_strings(self.call(name, arguments)?, are_constant))
             }
             ("grouping", [_, ..]) => self.defer(Pending::Grouping(arguments), DataType::UInt64, scope),
             ("nullif", [value, unwanted]) => {
@@ -109,14 +124,17 @@ impl Binder {
             ("casewithexpression", [value, _, _, _, ..]) => {
                 let value = value.clone();
                 for [candidate, _] in arguments[1..].as_chunks_mut().0 {
-                    *candidate = self.call("equals", vec![value.clone(), candidate.clone()])?;
+                    let test =
+                        if candidate.as_constant() == Some(&Value::Null) { "isNotDistinctFrom" } else { "equals" };
+                    *candidate = self.call(test, vec![value.clone(), candidate.clone()])?;
                 }
                 self.call("multiIf", arguments.split_off(1))
             }
             ("transform", [value, from, to, otherwise @ ..]) if otherwise.len() <= 1 => {
                 let position = self.call("indexOf", vec![from.clone(), value.clone()])?;
                 let found = self.call("arrayElement", vec![to.clone(), position.clone()])?;
-                self.call("if", vec![position, found, otherwise.first().unwrap_or(value).clone()])
+                let chosen = self.call("if", vec![position, found, otherwise.first().unwrap_or(value).clone()])?;
+                Ok(few_strings(chosen, otherwise.first().is_some_and(|otherwise| otherwise.as_constant().is_some())))
             }
             ("shardnum", []) => match scope.find(&["_shard_num".to_owned()]).filter(|_| scope.runs_on_shards) {
                 Some((index, _)) => self.column(index, scope),
@@ -185,6 +203,25 @@ impl Binder {
             "version" => ask("version")?,
             _ => return number(ask(name)?),
         }))
+    }
+}
+
+/// A choice among constant strings is `LowCardinality`, which changes only the name of its type.
+fn few_strings(mut choice: Expr, among_constants: bool) -> Expr {
+    if among_constants && *choice.ty.base() == DataType::String && choice.as_constant().is_none() {
+        choice.ty = DataType::LowCardinality(Box::new(choice.ty));
+    }
+    choice
+}
+
+/// The type of what `arrayJoin` makes of an array or a map.
+pub(super) fn unnested_type(ty: &DataType) -> Result<DataType> {
+    match ty.base() {
+        DataType::Array(member) => Ok((**member).clone()),
+        DataType::Map(key, value) => {
+            Ok(DataType::Tuple(vec![Field::new("keys", (**key).clone()), Field::new("values", (**value).clone())]))
+        }
+        _ => fail!(TYPE_MISMATCH, "ARRAY JOIN and arrayJoin take arrays and maps, not {ty}"),
     }
 }
 

@@ -6,7 +6,8 @@ use pando_sql::{self as ast, Select};
 use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result, Value, error, fail};
 
 use super::Binder;
-use super::scope::{Scope, ScopeColumn, Shown};
+use super::asof::reads_only;
+use super::scope::{Definition, Scope, ScopeColumn, Shown};
 use crate::plan::{Expr, Fill, FillKey, Slot, SortKey};
 
 impl Binder {
@@ -16,6 +17,7 @@ impl Binder {
         select: &Select,
         order: &[SortKey],
         outputs: &[(&String, &Slot)],
+        available: &[Slot],
         scope: &mut Scope,
     ) -> Result<Fill> {
         if order.len() != select.order_by.len() {
@@ -41,7 +43,9 @@ impl Binder {
         };
         let column =
             |&(name, slot): &(&String, &Slot)| ScopeColumn::new(&Rc::from([]), name, slot.expr(), Shown::Always);
-        let mut previous_row = Scope::of(outputs.iter().map(column).collect());
+        let is_available = |column: &&ScopeColumn| matches!(&column.definition, Definition::Bound(expr) if reads_only(expr, available));
+        let mut previous_row =
+            Scope::of(outputs.iter().map(column).chain(scope.columns.iter().filter(is_available).cloned()).collect());
         let interpolated = named.into_iter().map(|(name, expr)| {
             let Some(&(_, slot)) = outputs.iter().find(|(own, slot)| **own == name && !is_key(slot)) else {
                 fail!(

@@ -188,9 +188,7 @@ impl Binder {
         let (plan, slots) = self.with_columns(plan, exprs);
         let (mut pairs, mut named) = (Vec::new(), Vec::new());
         for ((replaced, name, is_alias), array) in targets.into_iter().zip(slots) {
-            let member = self.ids.slot(
-                array.ty.element().ok_or_else(|| error!(TYPE_MISMATCH, "ARRAY JOIN takes arrays, not {}", array.ty))?,
-            );
+            let member = self.ids.slot(super::calls::unnested_type(&array.ty)?);
             match replaced {
                 _ if is_alias => drop(scope.unnested.insert(name, member.expr())),
                 Some(index) => scope.columns[index].definition = Definition::Bound(member.expr()),

@@ -146,7 +146,10 @@ impl Binder {
             (several, DataType::Tuple(elements)) if elements.len() == several.len() => self.call("tuple", columns)?,
             _ => fail!(NUMBER_OF_COLUMNS_DOESNT_MATCH, "The two sides of IN have different numbers of columns"),
         };
-        let common = comparison_type(&value.ty, &member.ty)?.base().clone();
+        // Strings are read as values of the left side's type, as they are in a list.
+        let common = comparison_type(&value.ty, &member.ty)
+            .or_else(|error| if member.ty.is_string() { Ok(value.ty.clone()) } else { Err(error) })?;
+        let common = common.base().clone();
         let member = self.call("assumeNotNull", vec![member])?.cast(&common, self.zone)?;
         let plan = plan.then(Node::Project(vec![(self.ids.next(), member)]));
         let value = if *value.ty.base() == common {

@@ -54,7 +54,7 @@ impl Binder {
                 {
                     scope.result_name(index)
                 }
-                _ => expr.alias.clone().unwrap_or_else(|| expr.column_name()),
+                _ => self.name_of(expr, scope)?,
             };
             outputs.push((name, self.expr(expr, scope)?));
         }
@@ -64,6 +64,25 @@ impl Binder {
         Ok(outputs)
     }
 
+    /// A name spells out the columns that a `*` among a call's arguments stands for.
+    fn name_of(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<String> {
+        let mut written = expr.clone();
+        let mut open = vec![&mut written];
+        while let Some(next) = open.pop() {
+            let (ExprKind::Function(call), None) = (&mut next.kind, &next.alias) else { continue };
+            for argument in std::mem::take(&mut call.arguments) {
+                match &argument.kind {
+                    ExprKind::Columns(columns) => call.arguments.extend(
+                        self.matched_columns(columns, scope)?.into_iter().map(|(name, _)| ast::Expr::identifier(name)),
+                    ),
+                    _ => call.arguments.push(argument),
+                }
+            }
+            open.extend(&mut call.arguments);
+        }
+        Ok(written.column_name())
+    }
+
     /// A column for each element of a tuple.
     pub(super) fn untuple(&mut self, call: &ast::Expr, scope: &mut Scope) -> Result<Vec<(String, Expr)>> {
         let Some([argument]) = call.as_call("untuple") else { fail!(BAD_ARGUMENTS, "untuple takes one argument") };
@@ -71,11 +90,12 @@ impl Binder {
         let DataType::Tuple(elements) = tuple.ty.base() else {
             fail!(ILLEGAL_TYPE_OF_ARGUMENT, "untuple takes a tuple, not {}", tuple.ty)
         };
+        let whole = self.name_of(argument, scope)?;
         let names = elements.iter().zip(1..).map(|(element, place): (_, u32)| {
             let own = if element.name.is_empty() { place.to_string() } else { element.name.clone() };
             match &call.alias {
                 Some(alias) => format!("{alias}.{own}"),
-                None => ast::Expr::call("tupleElement", vec![argument.clone(), ast::Expr::string(own)]).column_name(),
+                None => format!("tupleElement({whole}, {})", ast::Expr::string(own)),
             }
         });
         Ok(names.zip(self.elements_of(&tuple, elements.len())?).collect())

@@ -189,7 +189,8 @@ impl Scope {
     pub fn result_name(&self, index: usize) -> String {
         let column = &self.columns[index];
         let is_rival = |other: &&ScopeColumn| {
-            other.name == column.name && (other.shown != Shown::Never || column.shown == Shown::Never)
+            other.name == column.name
+                && !(other.qualifiers.is_empty() && other.shown == Shown::Always && self.has_using(&column.name))
         };
         let first = self.columns.iter().find(is_rival).unwrap_or(column);
         let same = match (&first.definition, &column.definition) {
@@ -200,6 +201,10 @@ impl Scope {
             Some(qualifier) => format!("{}.{}", qualifier.join("."), column.name),
             None => column.name.clone(),
         }
+    }
+
+    fn has_using(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name && column.shown == Shown::Qualified)
     }
 
     /// Whether `expr` reads a pending call that passes `test`, directly or through another.

@@ -268,7 +268,13 @@ impl Binder {
             late.order_by.iter_mut().zip(slots.split_off(count)).for_each(|(key, slot)| key.expr = slot.expr());
             late.outputs = slots.iter().map(Slot::expr).collect();
             (plan, keys) = self.sort_keys(plan, late.order_by);
-            fill = Some(Node::Fill(self.fill(select, &keys, &names.iter().zip(&slots).collect::<Vec<_>>(), scope)?));
+            fill = Some(Node::Fill(self.fill(
+                select,
+                &keys,
+                &names.iter().zip(&slots).collect::<Vec<_>>(),
+                &plan.outputs(),
+                scope,
+            )?));
         } else if select.interpolate.is_some() || select.with_ties && select.order_by.is_empty() {
             fail!(SYNTAX_ERROR, "INTERPOLATE needs WITH FILL, and WITH TIES needs ORDER BY ({})", select.position);
         } else {

@@ -232,6 +232,13 @@ impl Binder {
         let (mut virtuals, mut is_final) = (Vec::new(), is_final || self.settings.get(FINAL));
         match &table.source {
             Source::View(query) => return self.view(&table, query, qualifiers),
+            Source::Merge(query) => {
+                let outer = self.settings.clone();
+                self.settings.set(FINAL.name, u8::from(is_final).to_string());
+                let relation = self.view(&table, query, qualifiers);
+                self.settings = outer;
+                return relation;
+            }
             Source::Parts(parts) => is_final &= parts.schema().engine != MergeRule::KeepAll,
             Source::Distributed(_) => virtuals.push((crate::SHARD_NUMBER, DataType::UInt32)),
             Source::Rows(rows) => {
@@ -273,10 +280,14 @@ impl Binder {
             Ok((self.ids.next(), outputs[index].expr().cast(&column.ty, self.zone)?))
         };
         let plan = plan.then(Node::Project(table.columns.iter().map(column).collect::<Result<_>>()?));
-        Ok(relation_of(
-            Bound { plan, names: table.columns.iter().map(|column| column.name.clone()).collect() },
-            qualifiers,
-        ))
+        let names = table.columns.iter().map(|column| column.name.clone()).collect();
+        let mut relation = relation_of(Bound { plan, names }, qualifiers);
+        for (column, _) in
+            relation.columns.iter_mut().zip(&table.columns).filter(|(_, declared)| !declared.is_ordinary())
+        {
+            column.shown = Shown::Never;
+        }
+        Ok(relation)
     }
 
     /// Looks up the tables that another node named, and checks them against what that node expects.

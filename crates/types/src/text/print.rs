@@ -56,7 +56,14 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
         }
         (T::IPv4, _) => out.extend(Ipv4Addr::from(integer as u32).to_string().bytes()),
         (T::IPv6, Value::Bytes(bytes)) if let Some(&octets) = bytes.as_array::<16>() => {
-            out.extend(Ipv6Addr::from(octets).to_string().bytes());
+            let address = Ipv6Addr::from(octets);
+            out.extend(
+                match u32::try_from(address.to_bits()) {
+                    Ok(embedded @ 0x1_0000..) => format!("::{}", Ipv4Addr::from(embedded)),
+                    _ => address.to_string(),
+                }
+                .bytes(),
+            );
         }
         (T::Uuid, Value::Bytes(bytes)) if let Some(&held) = bytes.as_array() => {
             out.extend(uuid::Uuid::from_bytes(swap_uuid_halves(held)).hyphenated().encode_lower(&mut [0; 36]).bytes());

@@ -1,0 +1,126 @@
+//! Reads Arrow, ArrowStream and Parquet.
+
+use std::io::{BufRead, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow::array::new_empty_array;
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamDecoder;
+use itertools::Itertools;
+use pando_types::{Field, Result, fail};
+
+use super::header::match_names;
+use super::{InputBlock, InputColumn, ReadBlock};
+use crate::binary::ReadExt;
+use crate::columnar::{Batches, import, parquet, unreadable};
+use crate::format::Family;
+use crate::{Format, Options};
+
+/// The most that one compressed buffer may claim to hold, since that much is set aside on its word.
+const MAX_BUFFER_BYTES: i64 = 1 << 31;
+
+pub struct Reader<'a> {
+    batches: Batches<'a>,
+    /// For each of the input's columns, the table's that it fills.
+    targets: Vec<Option<Field>>,
+}
+
+fn open<'a>(format: Format, mut input: Box<dyn BufRead + 'a>) -> Result<(SchemaRef, Batches<'a>)> {
+    let Family::Arrow { file } = format.family else {
+        return parquet::read(input);
+    };
+    if file && !exactly(&mut input, 8)?.starts_with(b"ARROW1") {
+        fail!(INCORRECT_DATA, "The input does not start as an Arrow file does. If it is a stream, use ArrowStream");
+    }
+    let mut decoder = StreamDecoder::new();
+    let mut decode = move |mut message: Buffer| decoder.decode(&mut message).map_err(unreadable);
+    let first = message(&mut input)?.ok_or_else(|| unreadable("it has no schema"))?;
+    let schema = arrow::ipc::convert::try_schema_from_ipc_buffer(&first).map_err(unreadable)?;
+    decode(first)?;
+    let messages = std::iter::from_fn(move || message(&mut input).transpose());
+    Ok((schema.into(), Box::new(messages.filter_map(move |message| message.and_then(&mut decode).transpose()))))
+}
+
+/// The libraries panic on some damaged input, which is then the input's fault.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(unreadable("its layout is inconsistent")))
+}
+
+/// Takes memory only as bytes come, whatever length was claimed.
+fn exactly(input: &mut impl Read, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if input.take(length).read_to_end(&mut bytes)? as u64 == length {
+        Ok(bytes)
+    } else {
+        Err(unreadable("it ends too early"))
+    }
+}
+
+/// One message of an Arrow stream, with its framing and its body.
+fn message(input: &mut Box<dyn BufRead + '_>) -> Result<Option<Buffer>> {
+    // A file's stream may begin after padding.
+    let mut framing = vec![0; 8];
+    while framing == [0; 8] {
+        if input.at_end()? {
+            return Ok(None);
+        }
+        framing = exactly(input, 8)?;
+    }
+    let [0xff, 0xff, 0xff, 0xff, a, b, c, d] = framing[..] else { return Err(unreadable("a message has no marker")) };
+    let head = exactly(input, u32::from_le_bytes([a, b, c, d]).into())?;
+    if head.is_empty() {
+        return Ok(None);
+    }
+    let parsed = arrow::ipc::root_as_message(&head).map_err(unreadable)?;
+    let body = exactly(input, parsed.bodyLength() as u64)?;
+    let batch = parsed.header_as_record_batch().or_else(|| parsed.header_as_dictionary_batch()?.data());
+    for buffer in
+        batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers()).into_iter().flatten()
+    {
+        let claimed =
+            body.get(buffer.offset() as usize..).and_then(<[u8]>::first_chunk).filter(|_| buffer.length() > 0);
+        if claimed.is_some_and(|claimed| i64::from_le_bytes(*claimed) > MAX_BUFFER_BYTES) {
+            fail!(TOO_MANY_BYTES, "A compressed Arrow buffer may hold at most {MAX_BUFFER_BYTES} bytes");
+        }
+    }
+    Ok(Some(Buffer::from_vec([framing, head, body].concat())))
+}
+
+pub fn declared_fields(format: Format, input: Box<dyn BufRead + '_>) -> Result<Vec<Field>> {
+    let (schema, _) = guarded(|| open(format, input))?;
+    let field = |field: &arrow::datatypes::FieldRef| {
+        Ok(Field::new(field.name(), import(field, &new_empty_array(field.data_type()), None)?.0))
+    };
+    schema.fields().iter().map(field).collect()
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(format: Format, fields: &[Field], options: &Options, mut input: Box<dyn BufRead + 'a>) -> Result<Self> {
+        if input.at_end()? {
+            return Ok(Self { batches: Box::new(std::iter::empty()), targets: Vec::new() });
+        }
+        let (schema, mut batches) = guarded(|| open(format, input))?;
+        let batches = Box::new(std::iter::from_fn(move || guarded(|| batches.next().transpose()).transpose()));
+        let names = schema.fields().iter().map(|field| field.name().clone()).collect_vec();
+        let targets = match_names(fields, &names, options)?.into_iter().map(|target| Some(fields[target?].clone()));
+        Ok(Self { batches, targets: targets.collect() })
+    }
+}
+
+impl ReadBlock for Reader<'_> {
+    fn next_block(&mut self) -> Result<Option<InputBlock>> {
+        let Some(batch) =
+            self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose()?
+        else {
+            return Ok(None);
+        };
+        let mut columns = Vec::new();
+        for ((field, values), target) in batch.schema().fields().iter().zip(batch.columns()).zip(&self.targets) {
+            let Some(target) = target else { continue };
+            let (ty, values) = import(field, values, Some(&target.ty))?;
+            columns.push(InputColumn { field: Field::new(&target.name, ty), values, omitted: None });
+        }
+        Ok(Some(InputBlock { rows: batch.num_rows(), columns }))
+    }
+}

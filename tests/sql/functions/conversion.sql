@@ -1,0 +1,27 @@
+-- Casts between types, and to and from text.
+CREATE TABLE texts (s String) ENGINE = Memory;
+INSERT INTO texts VALUES ('12'), ('-3'), ('300'), ('1.5'), (''), ('x'), ('+7'), ('1e2'), ('2020-02-29'), ('2020-02-29 10:20:30');
+SELECT s, toInt8OrNull(s), toUInt8OrZero(s), toInt64OrZero(s), toUInt32OrNull(s), toFloat64OrNull(s), toFloat32OrZero(s) FROM texts;
+SELECT s, toDecimal32OrNull(s, 2), toDecimal128OrZero(s, 10), toDateOrNull(s), toDate32OrZero(s), toDateTimeOrNull(s) FROM texts;
+SELECT s, CAST(s AS Nullable(Int16)), toInt16(toNullable(s)), accurateCastOrNull(s, 'UInt8'), toDateTime64OrZero(s, 3) FROM texts WHERE s != '-3';
+!SELECT toInt32(s) FROM texts;
+SELECT toUInt8(300), toInt8(200), toUInt32(-1), toInt32(-2.7), toUInt64(1e19), toFloat32(16777217), toBool(2), toBool('yes'), toUInt8('300');
+SELECT toDecimal32(1.239, 2), toDecimal64('1.239', 2), toDecimal128(-5, 20), toInt32(toDecimal32(-1.9, 1)), toFloat64(toDecimal64(0.1, 9)), 0.1::Decimal(20, 19);
+!SELECT toDecimal32(1e9, 2);
+!SELECT toInt32(nan);
+SELECT accurateCast(5, 'UInt8'), accurateCastOrNull(-1, 'UInt8'), accurateCastOrNull(1.5, 'Int32'), accurateCastOrNull(0.1, 'Float32'), accurateCastOrNull('abc', 'FixedString(2)');
+!SELECT accurateCast(256, 'UInt8');
+SELECT toDate(19000), toDate(1700000000), toDate('2020-02-31'), toDate32('1925-01-01'), toDate(toDateTime('2020-01-01 23:00:00'), 'Asia/Tokyo'), toUInt16(toDate('1970-01-03'));
+SELECT toDateTime(0), toDateTime('2020-01-01T10:00:00+02:00'), toDateTime(toDate('2020-01-01'), 'Europe/Berlin'), toDateTime(1, 3), toDateTime('2021-03-22', 'Asia/Tehran');
+SELECT toDateTime64(1.5, 3), toDateTime64('1969-12-31 23:59:59.25', 2), toDateTime64('1111111111222', 3), toDateTime64(toDate32('1950-01-01'), 6, 'UTC'), toDateTime(toDateTime64(1.9, 1));
+SELECT toString(1.0), toString([1, NULL]), toString(('a', toDate(0))), toString(map('a', [1])), toString(true), toString(toDateTime(0), 'Asia/Tokyo'), toString(NULL);
+SELECT CAST('[1, 2]' AS Array(UInt8)), CAST('(1,''a'')' AS Tuple(UInt8, String)), CAST('{''a'':1}' AS Map(String, UInt8)), CAST(([1], ['a']) AS Map(UInt8, String)), CAST(map(1, 2) AS Map(Int8, String));
+SELECT toFixedString('a', 3), CAST(toFixedString('a', 3) AS String), if(materialize(1), toFixedString('a', 2), 'b'), toFixedString('a', 2) = 'a', toLowCardinality('a');
+SELECT toUUID('61f0c404-5cb3-11e7-907b-a6006ad3dba0'), toUUIDOrNull('x'), toIPv4('1.2.3.4'), toIPv6('1.2.3.4'), toIPv4(toIPv6('::ffff:1.2.3.4')), toUInt32(toIPv4('0.0.1.0')), toIPv4(256);
+SELECT CAST('b' AS Enum('a', 'b')) AS e, toInt8(e), toString(e), CAST(1 AS Enum8('x' = 1)), e = 'b', e IN ('a'), CAST(e AS Enum16('b' = 2, 'c' = 3));
+!SELECT CAST('c' AS Enum('a', 'b'));
+!SELECT CAST(materialize(NULL) AS UInt8);
+SELECT CAST(1 AS INT UNSIGNED) AS a, CAST(1 AS DOUBLE PRECISION) AS b, CAST(1 AS VARCHAR(5)) AS c, CAST(1 AS TINYINT(3)) AS d, toTypeName(CAST((1, (2,)) AS Tuple(a UInt8, b Tuple(c Int8))));
+SELECT if(number = 1, (number, 'a'), NULL) AS t, t.1, t IS NULL, t = (1, 'a'), toString(t) FROM numbers(3) ORDER BY t DESC;
+SELECT if(number % 2, (number % 4, 'a'), NULL) AS t, count() FROM numbers(8) GROUP BY t;
+SELECT CAST(toDateTime(0, 'Asia/Tokyo') AS DateTime64), CAST(CAST((1, 2) AS Tuple(a UInt8, b UInt8)) AS Tuple(b UInt8, c UInt8)), toIPv6('::1.2.3.4');

@@ -1,0 +1,26 @@
+-- What names mean: in ARRAY JOIN, USING, transformers of *, Nested columns and subqueries with totals.
+CREATE TABLE things (id UInt8, a Array(UInt8), n Nested(p String, q UInt8)) ENGINE = MergeTree ORDER BY id;
+INSERT INTO things VALUES (1, [5, 6], ['x'], [1]), (2, [], ['y', 'z'], [2, 3]);
+INSERT INTO things (id, n.q) VALUES (3, [7, 8]);
+!INSERT INTO things VALUES (4, [], ['x'], []);
+SELECT *, a FROM things ARRAY JOIN a AS a;
+SELECT id, a AS b FROM things LEFT ARRAY JOIN b;
+SELECT id, m.p, n.q FROM things ARRAY JOIN n AS m;
+SELECT * FROM things ARRAY JOIN n;
+SELECT id, n FROM things;
+SELECT * APPLY toString APPLY length, COLUMNS('^i') APPLY (x -> x + 1) FROM things;
+SELECT COLUMNS(id) APPLY quantile(0.5) FROM things;
+SELECT id, -id FROM things ORDER BY -1;
+SELECT id, l.id, r.id FROM things AS l FULL JOIN (SELECT toInt8(-1) AS id) AS r USING id;
+SELECT l.id, r.t FROM things AS l LEFT JOIN (SELECT 1 AS id, (1, 'a') AS t) AS r USING id SETTINGS join_use_nulls = 1;
+SELECT l.id, r.id FROM things AS l LEFT SEMI JOIN (SELECT 1 AS id) AS r ON l.id = r.id SETTINGS join_use_nulls = 1;
+SELECT count() FROM things AS t, t AS again;
+SELECT (SELECT min(id) AS low, max(id) AS high FROM things).high AS x, (SELECT 1, 2 WHERE 0) IS NULL AS y, 3 = ALL (SELECT max(id) FROM things) AS z;
+SELECT k + 1, c FROM (SELECT id % 2 AS k, count() AS c FROM things GROUP BY k WITH TOTALS) ORDER BY k;
+SELECT sum(c) FROM (SELECT id % 2 AS k, count() AS c FROM things GROUP BY k WITH TOTALS);
+SELECT count() FROM system.numbers LIMIT 1, 0;
+CREATE TABLE visits (id UInt16) ENGINE = MergeTree ORDER BY intHash32(id) SAMPLE BY intHash32(id);
+INSERT INTO visits SELECT number FROM numbers(1000);
+SELECT count(), sum(id) FROM visits SAMPLE 0.1;
+SELECT count(), sum(id) FROM visits SAMPLE 1 / 3 OFFSET 2 / 3 WHERE id > 10;
+!SELECT count() FROM things SAMPLE 0.5;

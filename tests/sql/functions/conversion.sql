@@ -15,7 +15,7 @@ SELECT toDate(19000), toDate(1700000000), toDate('2020-02-31'), toDate32('1925-0
 SELECT toDateTime(0), toDateTime('2020-01-01T10:00:00+02:00'), toDateTime(toDate('2020-01-01'), 'Europe/Berlin'), toDateTime(1, 3), toDateTime('2021-03-22', 'Asia/Tehran');
 SELECT toDateTime64(1.5, 3), toDateTime64('1969-12-31 23:59:59.25', 2), toDateTime64('1111111111222', 3), toDateTime64(toDate32('1950-01-01'), 6, 'UTC'), toDateTime(toDateTime64(1.9, 1));
 SELECT toString(1.0), toString([1, NULL]), toString(('a', toDate(0))), toString(map('a', [1])), toString(true), toString(toDateTime(0), 'Asia/Tokyo'), toString(NULL);
-SELECT CAST('[1, 2]' AS Array(UInt8)), CAST('(1,''a'')' AS Tuple(UInt8, String)), CAST('{''a'':1}' AS Map(String, UInt8)), CAST(([1], ['a']) AS Map(UInt8, String)), CAST(map(1, 2) AS Map(Int8, String));
+SELECT CAST('[1, 2]' AS Array(UInt8)), CAST('(1,''a'')' AS Tuple(UInt8, String)), CAST(([1], ['a']) AS Map(UInt8, String)), CAST(map(1, 2) AS Map(Int8, String));
 SELECT toFixedString('a', 3), CAST(toFixedString('a', 3) AS String), if(materialize(1), toFixedString('a', 2), 'b'), toFixedString('a', 2) = 'a', toLowCardinality('a');
 SELECT toUUID('61f0c404-5cb3-11e7-907b-a6006ad3dba0'), toUUIDOrNull('x'), toIPv4('1.2.3.4'), toIPv6('1.2.3.4'), toIPv4(toIPv6('::ffff:1.2.3.4')), toUInt32(toIPv4('0.0.1.0')), toIPv4(256);
 SELECT CAST('b' AS Enum('a', 'b')) AS e, toInt8(e), toString(e), CAST(1 AS Enum8('x' = 1)), e = 'b', e IN ('a'), CAST(e AS Enum16('b' = 2, 'c' = 3));

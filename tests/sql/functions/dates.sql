@@ -12,7 +12,7 @@ SELECT dateTrunc('month', t), dateTrunc('hour', b), dateTrunc('week', d), dateTr
 SELECT addYears(d, 1), addQuarters(t, 1), addMonths(e, -13), addWeeks(b, -1), addDays(b, -1), addHours(b, -2), addMinutes(d, 1), addSeconds(p, 1) FROM times;
 SELECT subtractYears(p, 1), subtractQuarters(d, 1), subtractMonths(t, 1), subtractWeeks(e, 1), subtractDays(p, 1), subtractHours(e, 1), subtractMinutes(t, 1), subtractSeconds(t, 1) FROM times;
 SELECT d + 1, t - 60, d - toDate('2020-01-01'), t - b, t + INTERVAL 1 MONTH, INTERVAL 1 DAY + d, p - INTERVAL 5 MILLISECOND, t + INTERVAL '1 day 2 hours' AS later, dateAdd(day, 2, d) FROM times;
-SELECT dateDiff('year', toDate('2019-12-31'), d), dateDiff('month', t, toDate('2020-01-31')), dateDiff('week', toDate('2020-01-05'), e), dateDiff('day', b, p), dateDiff('hour', t, b), dateDiff('second', d, b), dateDiff('millisecond', t, p) FROM times;
+SELECT dateDiff('year', toDate('2019-12-31'), d), dateDiff('month', t, toDate('2020-01-31')), dateDiff('week', toDate('2020-01-05'), e), dateDiff('day', b, p), dateDiff('hour', t, b, 'Asia/Kolkata'), dateDiff('second', d, b), dateDiff('millisecond', t, p) FROM times;
 SELECT age('year', toDate('2019-03-01'), d), age('month', t, toDateTime('2020-01-31 00:00:00')), age('week', toDate('2020-01-05'), e), age('day', toDateTime('2020-01-01 12:00:00'), t), age('minute', t, p) FROM times;
 SELECT d < t, d = e, t > p, t >= '2021-01-03', d < '2021-01-03', p > '2020-02-29 23:59:58.5', d IN ('2021-01-03'), b BETWEEN d AND d + 1 FROM times;
 SELECT formatDateTime(p, '%Y-%m-%d %H:%i:%S.%f %z|%a %b %M %W|%c %C %D %e %F %g %G|%h %I %j %k %l %p %Q %r %R %s %T %u %V %w %y %%'), formatDateTime(d, '%F %T'), formatDateTime(t, '%H', 'Asia/Tokyo') FROM times;

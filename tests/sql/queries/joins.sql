@@ -32,7 +32,7 @@ SELECT id, id IN (SELECT customer FROM customers WHERE name IN (SELECT name FROM
 SELECT count() FROM orders WHERE id IN (SELECT customer FROM customers WHERE 0);
 SELECT count() FROM orders WHERE 0 AND id IN (SELECT customer FROM customers);
 SELECT id FROM orders WHERE total > (SELECT avg(total) * 1.8 FROM orders) ORDER BY id;
-SELECT EXISTS (SELECT 1 FROM notes WHERE note = 'lost');
+SELECT EXISTS (SELECT 1 FROM notes WHERE note = 'lost') AS found;
 SELECT name FROM customers INTERSECT DISTINCT SELECT name FROM notes;
 SELECT * FROM (SELECT name FROM notes EXCEPT SELECT name FROM customers) ORDER BY name;
 ! SELECT (SELECT id FROM orders);

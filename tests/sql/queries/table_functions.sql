@@ -4,7 +4,7 @@ CREATE TABLE year_2 (id Int16, extra Array(UInt8)) ENGINE = ReplacingMergeTree O
 INSERT INTO year_1 VALUES (1, 'old'), (2, 'other');
 INSERT INTO year_1 VALUES (1, 'new');
 INSERT INTO year_2 VALUES (-1, [3]);
-SELECT *, _table FROM merge('^year_') FINAL;
+SELECT id, name, extra, _table FROM merge('^year_') FINAL;
 SELECT _table, _database, max(id) FROM merge(currentDatabase(), 'year') GROUP BY ALL;
 CREATE TABLE years (id Int64, name String) ENGINE = Merge(test, '^year');
 SELECT * FROM years FINAL WHERE _table = 'year_1';

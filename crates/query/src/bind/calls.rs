@@ -110,7 +110,9 @@ impl Binder {
             }
             ("if" | "multiif", [.., otherwise]) => {
                 let values = arguments.iter().skip(1).step_by(2).chain([otherwise]);
-                let are_constant = values.into_iter().all(|value| value.as_constant().is_some());
+                let are_constant = values
+                    .into_iter()
+                    .all(|value| value.as_constant().is_some() && !matches!(value.ty, DataType::FixedString(_)));
                 Ok(few_strings(self.call(name, arguments)?, are_constant))
             }
             ("grouping", [_, ..]) => self.defer(Pending::Grouping(arguments), DataType::UInt64, scope),

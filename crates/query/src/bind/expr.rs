@@ -133,7 +133,7 @@ impl Binder {
         scope.expanding.pop();
         let bound = bound?;
         // Inside a lambda, the same text may mean something else the next time.
-        if scope.parameters.is_empty() {
+        if scope.parameters.is_empty() && !scope.is_tangled {
             scope.bound_aliases.insert(alias.to_owned(), bound.clone());
         }
         Ok(bound)
@@ -148,6 +148,7 @@ impl Binder {
 
     fn identifier(&mut self, parts: &[String], scope: &mut Scope) -> Result<Expr> {
         let (first, rest) = (&parts[0], &parts[1..]);
+        scope.is_tangled |= scope.expanding.contains(first) && scope.expanding.last() != Some(first);
         let (whole, rest) = if let Some((_, value)) = scope.parameters.iter().rev().find(|(name, _)| name == first) {
             (value.clone(), rest)
         } else if self.names_an_alias(parts, scope) {

@@ -40,7 +40,9 @@ impl Binder {
         let mut left = Relation { plan, columns: std::mem::take(&mut scope.columns) };
         let mut right = self.table(&join.table)?;
         let global;
-        (right.plan, global) = self.right_side(right.plan, join.global || swapped || !scope.runs_on_shards)?;
+        let reads_no_table = !right.plan.any(&|node| matches!(node, Node::Scan(_)));
+        (right.plan, global) =
+            self.right_side(right.plan, join.global || swapped || !scope.runs_on_shards || reads_no_table)?;
 
         let is_asof = join.strictness == Some(Strictness::Asof);
         if is_asof && !global {

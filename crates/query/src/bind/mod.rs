@@ -28,7 +28,7 @@ use pando_types::{Result, Settings, TimeZone, error, fail};
 use scope::Scope;
 
 use crate::exec::Env;
-use crate::plan::{Expr, Id, Ids, Join, JoinKind, Node, Plan, Slot};
+use crate::plan::{Expr, Id, Ids, Join, JoinKind, Node, Plan, Slot, Window};
 use crate::{QueryContext, Table};
 
 /// Views and `WITH` can nest queries more deeply than the text does.
@@ -175,7 +175,9 @@ impl Binder {
             _ => {
                 let (first, kind) =
                     (plans.remove(0), if operator == SetOperator::Intersect { JoinKind::Semi } else { JoinKind::Anti });
-                plans.into_iter().try_fold(first, |left, right| self.rows_found_in(left, right, kind))?
+                plans.into_iter().try_fold(first, |left, right| {
+                    self.rows_found_in(left, right, kind, quantifier != Some(Quantifier::Distinct))
+                })?
             }
         };
         let keys = plan.outputs();
@@ -189,9 +191,20 @@ impl Binder {
         })
     }
 
-    fn rows_found_in(&self, left: Plan, right: Plan, kind: JoinKind) -> Result<Plan> {
+    /// If `one_for_one`, each copy of a row on the right answers for one copy on the left.
+    fn rows_found_in(&self, left: Plan, right: Plan, kind: JoinKind, one_for_one: bool) -> Result<Plan> {
         // Inside a tuple, NULL equals NULL, as these operations want.
-        let keyed = |plan: Plan| -> Result<(Plan, Slot)> {
+        let keyed = |mut plan: Plan| -> Result<(Plan, Slot)> {
+            if one_for_one {
+                let call =
+                    scope::CallOf { function: "rownumber".into(), parameters: Vec::new(), arguments: Vec::new() };
+                let calls = vec![(
+                    self.planned_call(call, self.ids.slot(pando_types::DataType::UInt64), &mut Vec::new()),
+                    window::WHOLE_PARTITION,
+                )];
+                let window = Window { partition_by: plan.outputs(), order_by: Vec::new(), calls };
+                plan = plan.then(Node::Window(window));
+            }
             let row = self.call("tuple", plan.outputs().iter().map(Slot::expr).collect())?;
             let key = self.ids.slot(row.ty.clone());
             Ok((plan.extend(vec![(key.id, row)]), key))

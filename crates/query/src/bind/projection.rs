@@ -64,11 +64,17 @@ impl Binder {
         Ok(outputs)
     }
 
-    /// A name spells out the columns that a `*` among a call's arguments stands for.
+    /// A name spells out the columns that a `*` among a call's arguments stands for, and drops needless table names.
     fn name_of(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<String> {
         let mut written = expr.clone();
         let mut open = vec![&mut written];
         while let Some(next) = open.pop() {
+            if let (ExprKind::Identifier(parts), None) = (&next.kind, &next.alias)
+                && parts.len() > 1
+                && let Some((index, [])) = scope.find(parts)
+            {
+                *next = ast::Expr::identifier(scope.result_name(index));
+            }
             let (ExprKind::Function(call), None) = (&mut next.kind, &next.alias) else { continue };
             for argument in std::mem::take(&mut call.arguments) {
                 match &argument.kind {

@@ -19,6 +19,9 @@ pub(super) struct Scope {
     pub bound_aliases: HashMap<String, Expr>,
     /// The aliases being expanded. Inside its own definition, an alias's name means the column.
     pub expanding: Vec<String>,
+    /// Whether aliases refer to each other in a circle, so that what each means depends on which was named first.
+    pub is_tangled: bool,
+    pub tables: usize,
     /// Lambda parameters, innermost last.
     pub parameters: Vec<(String, Expr)>,
     /// The columns that stand for arrays' members inside those lambdas.
@@ -154,6 +157,25 @@ impl Scope {
         Ok(())
     }
 
+    /// What `* REPLACE` defines acts as an alias outside the select list. Returns the names that this adds.
+    pub fn alias_replacements(&mut self, projection: &[ast::Expr]) -> Vec<String> {
+        let mut added = Vec::new();
+        for expr in projection {
+            let ExprKind::Columns(columns) = &expr.kind else { continue };
+            for transformer in &columns.transformers {
+                let ast::ColumnTransformer::Replace { replacements, .. } = transformer else { continue };
+                for replacement in replacements {
+                    let Some(name) = replacement.alias.clone().filter(|name| !self.aliases.contains_key(name)) else {
+                        continue;
+                    };
+                    self.aliases.insert(name.clone(), Rc::new(replacement.clone()));
+                    added.push(name);
+                }
+            }
+        }
+        added
+    }
+
     pub fn forget_bound_aliases(&mut self) {
         self.bound_aliases.clear();
     }
@@ -197,7 +219,10 @@ impl Scope {
             (Definition::Bound(a), Definition::Bound(b)) => a == b,
             _ => true,
         };
-        match column.qualifiers.first().filter(|_| !same) {
+        let is_shared =
+            self.tables > 2 && self.columns.iter().filter(is_rival).count() > 1 && !self.has_using(&column.name);
+        let is_hidden = self.aliases.contains_key(&column.name) && !self.expanding.contains(&column.name);
+        match column.qualifiers.first().filter(|_| !same || is_shared || is_hidden) {
             Some(qualifier) => format!("{}.{}", qualifier.join("."), column.name),
             None => column.name.clone(),
         }

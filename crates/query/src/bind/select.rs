@@ -91,6 +91,7 @@ impl Binder {
         scope.named_windows = select.windows.clone();
         scope.inherit_aliases(&self.with);
         scope.collect_aliases(clauses(select))?;
+        let replaced = scope.alias_replacements(&select.projection);
         self.with.extend(select.with.iter().cloned());
 
         let mut plan = self.from(select, &mut scope)?;
@@ -105,7 +106,9 @@ impl Binder {
             }
             plan = self.filtered(plan, bound.conjuncts(), &mut scope)?;
         }
+        scope.expanding = replaced;
         let (names, outputs): (Vec<_>, Vec<_>) = self.projection(&select.projection, &mut scope)?.into_iter().unzip();
+        scope.expanding.clear();
         let mut late = Late {
             having: self.conditions(&select.having, &mut scope)?,
             qualify: self.conditions(&select.qualify, &mut scope)?,
@@ -128,6 +131,8 @@ impl Binder {
             None => self.one_row(Vec::new())?,
         };
         scope.columns = first.columns;
+        scope.tables =
+            1 + from.iter().flat_map(|from| &from.joins).filter(|join| matches!(join, ast::Join::Table(_))).count();
         if let Some(cluster) = cluster_of(&first.plan) {
             (scope.runs_on_shards, scope.shard_count) = (true, cluster.shards.len());
         }

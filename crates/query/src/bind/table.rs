@@ -196,8 +196,9 @@ impl Binder {
         let fields = structure.map_or_else(|| (0..width).map(inferred).collect::<Result<_>>(), Ok)?;
         let column = |(index, field): (usize, &Field)| {
             let value = |row: &Vec<Expr>| {
+                let cast = if field.ty.is_integer() { "accurateCast" } else { "CAST" };
                 Ok(self
-                    .evaluated(row[index].clone().cast(&field.ty, self.zone)?)?
+                    .evaluated(self.call(cast, vec![row[index].clone(), Expr::string(&field.ty.to_string())])?)?
                     .argument()
                     .constant
                     .unwrap_or(Value::Null))

@@ -66,6 +66,8 @@ impl Binder {
             fail!(BAD_ARGUMENTS, "The offset of {} must be an integer", call.function);
         }
         let default = given.next().unwrap_or(Expr::constant(ty.clone(), ty.default_value()));
+        let ty = pando_functions::supertype([&ty, &default.ty])?;
+        call.arguments[0] = call.arguments[0].clone().cast(&ty, self.zone)?;
         call.arguments.extend([offset.cast(&DataType::Int64, self.zone)?, default.cast(&ty, self.zone)?]);
         Ok(ty)
     }

@@ -143,16 +143,22 @@ impl Parser<'_> {
     }
 
     fn cast(&mut self) -> Result<Expr> {
+        let first = self.index;
         let mut operand = self.expr()?;
+        // The digits of a literal become a decimal without being a float first.
+        let is_decimal = self.at("AS") && self.word(1).is_some_and(|ty| ty.to_ascii_lowercase().starts_with("decimal"));
+        if is_decimal
+            && operand.as_literal().is_some()
+            && self.text_since(first).iter().all(|byte| b"0123456789.-".contains(byte))
+        {
+            operand = Expr::string(self.text_since(first)).at(operand.position);
+        }
         // In `CAST(x AS y AS T)` and `CAST(x AS y, 'T')`, `y` is an alias.
         let aliased = self.at("AS") && (self.is(2, "AS") || self.is(2, ","));
         if aliased || !self.at("AS") {
             operand.alias = self.alias()?.or(operand.alias);
         }
-        match self.after("AS", Self::data_type)? {
-            Some(ty) => Ok(operand.cast(&ty)),
-            None => Ok(Expr::call("CAST", self.more_arguments(operand)?)),
-        }
+        if self.eat("AS") { self.cast_of(operand) } else { Ok(Expr::call("CAST", self.more_arguments(operand)?)) }
     }
 
     fn substring(&mut self, name: String) -> Result<Expr> {

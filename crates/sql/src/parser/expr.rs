@@ -174,7 +174,7 @@ impl Parser<'_> {
             } else if self.eat("::") {
                 let decimal = matches!(text, [b'[', ..]) || text.iter().all(|byte| b"0123456789.-e".contains(byte));
                 let operand = if decimal && is_plain_constant(&expr) { Expr::string(text) } else { expr };
-                operand.cast(&self.data_type()?)
+                self.cast_of(operand)?
             } else {
                 return Ok(expr);
             }

@@ -97,24 +97,34 @@ impl Parser<'_> {
             self.advance();
         }
         self.eat_any(TYPE_SUFFIXES);
-        // Rebuilt from the tokens, to leave out comments.
+        // Rebuilt from the tokens, to leave out comments and to space it as ClickHouse does.
         let mut text = String::new();
-        let mut end = self.tokens[first].start;
         for token in &self.tokens[first..self.index] {
-            if token.start > end {
-                text.push(' ');
-            }
+            let hugs = matches!(token.kind, TokenKind::Symbol("(" | ")" | ","))
+                || text.is_empty()
+                || text.ends_with(['(', '-', '+']);
+            text.extend((!hugs).then_some(' '));
             text += &String::from_utf8_lossy(&self.text[token.start..token.end]);
-            end = token.end;
         }
         Ok(text)
     }
 
+    /// A type, and its text.
+    fn written_type(&mut self) -> Result<(DataType, String)> {
+        let (position, text) = (self.position(), self.type_text()?);
+        let ty =
+            text.parse().map_err(|error: pando_types::Error| error.context(format!("In the type at {position}")))?;
+        Ok((ty, text))
+    }
+
     pub(super) fn data_type(&mut self) -> Result<DataType> {
-        let position = self.position();
-        self.type_text()?
-            .parse()
-            .map_err(|error: pando_types::Error| error.context(format!("In the type at {position}")))
+        Ok(self.written_type()?.0)
+    }
+
+    /// A cast to the type that comes next, which keeps its spelling since that names the column.
+    pub(super) fn cast_of(&mut self, operand: Expr) -> Result<Expr> {
+        let position = operand.position;
+        Ok(Expr::call("CAST", vec![operand, Expr::string(self.written_type()?.1)]).at(position))
     }
 
     pub(super) fn at_name_parameter(&self) -> bool {

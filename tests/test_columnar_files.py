@@ -40,12 +40,7 @@ def node():
 
 
 @pytest.fixture(params=["Arrow", "ArrowStream", "Parquet"])
-def form(request, node):
-    try:
-        node.client().raw(f"SELECT 1 FORMAT {request.param}")
-    except QueryError as error:
-        assert "--features parquet" in str(error)
-        pytest.skip("built without Parquet")
+def form(request):
     return request.param
 
 

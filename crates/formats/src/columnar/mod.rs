@@ -1,25 +1,6 @@
 //! Columns as other programs hold them in Arrow and Parquet, where the Arrow type carries the meaning.
 
-#[cfg(feature = "parquet")]
 pub mod parquet;
-
-/// Stands in where the library is left out of the build.
-#[cfg(not(feature = "parquet"))]
-pub mod parquet {
-    use super::*;
-
-    fn left_out<T>() -> Result<T> {
-        fail!(UNKNOWN_FORMAT, "This build of Pando has no Parquet. Build it with --features parquet")
-    }
-
-    pub fn read(_: impl std::io::Read) -> Result<(SchemaRef, Batches<'static>)> {
-        left_out()
-    }
-
-    pub fn writer(_: SchemaRef) -> Result<Box<dyn WriteBatches>> {
-        left_out()
-    }
-}
 
 use std::sync::Arc;
 

@@ -9,9 +9,7 @@ use crate::*;
 
 fn two_way_formats() -> impl Iterator<Item = &'static str> {
     let formats = Format::ALL.iter().filter(|format| format.is_input() && format.is_output());
-    formats
-        .map(|format| format.name())
-        .filter(|name| !name.contains("Raw") && (*name != "Parquet" || cfg!(feature = "parquet")))
+    formats.map(|format| format.name()).filter(|name| !name.contains("Raw"))
 }
 
 fn awkward_rows(count: usize, random: &mut StdRng) -> (Vec<Field>, Vec<Row>) {

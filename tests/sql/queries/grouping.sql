@@ -18,6 +18,10 @@ SELECT shop, count() AS c FROM sales GROUP BY shop WITH TOTALS HAVING c > 1666 O
 SELECT shop, toMonth(day) AS month, sum(amount), grouping(shop, month) FROM sales GROUP BY ROLLUP(shop, month) ORDER BY ALL;
 SELECT shop, units, count() FROM sales GROUP BY CUBE(shop, units) ORDER BY ALL;
 SELECT shop, day, count() FROM sales WHERE id < 9 GROUP BY GROUPING SETS ((shop), (day), ()) ORDER BY ALL;
+SELECT shop, count(), avg(units), max(tags), grouping(shop) FROM sales WHERE id > 9999 GROUP BY GROUPING SETS ((shop), ());
+SELECT shop, count(), grouping(shop) FROM sales GROUP BY ROLLUP(shop) WITH TOTALS ORDER BY ALL;
+SELECT count(), uniqExact(zero) FROM (SELECT (id % 2 - 0.5) * 0 AS zero FROM sales) GROUP BY zero;
+SELECT argMax(id, if(id % 9 = 0, nan, id)), argMin(id, if(id % 9 = 0, nan, id)), argMax(units, -id), argMin(day, id) FROM sales;
 SELECT DISTINCT shop, units FROM sales ORDER BY shop, units;
 SELECT tag, count() FROM sales ARRAY JOIN tags AS tag GROUP BY tag ORDER BY tag;
 SELECT tag, count() FROM sales LEFT ARRAY JOIN tags AS tag GROUP BY tag ORDER BY tag;

@@ -65,6 +65,9 @@ fn identities(arguments: &[ArrayRef], rows: usize) -> Result<Vec<u128>> {
         [only] if only.data_type().is_integer() => {
             Ok(with_integer!(only.data_type(), T => T::slice(only).iter().map(|&number| number as u128).collect()))
         }
+        [only] if *only.data_type() == f64::ARROW => {
+            Ok(f64::slice(only).iter().map(|number| number.to_bits().into()).collect())
+        }
         _ => (0..rows).map(of_values).collect(),
     }
 }

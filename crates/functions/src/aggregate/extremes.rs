@@ -134,6 +134,9 @@ impl Chosen {
         let (held, winners) = (grown(&mut self.held, groups.count()), grown(&mut self.winners, groups.count()));
         let (key, mut touched) = (&columns[columns.len() - 1], Vec::new());
         let order = arrow::array::make_comparator(key, key, arrow::compute::SortOptions::default().nulls_last())?;
+        // NaN wins only where there is nothing else.
+        let is_nan = |value: &Value| value.as_f64().is_some_and(f64::is_nan);
+        let has_nan = |row: usize| key.data_type().is_floating() && is_nan(&Value::from_array(key, row));
         groups.for_each(|row, group| {
             let wins = match (winners[group], self.rule) {
                 _ if present.is_some_and(|present| !present.value(row)) => false,
@@ -143,7 +146,9 @@ impl Chosen {
                 }
                 (Some(_), Rule::First) => false,
                 (Some(_), Rule::Last) => true,
-                (Some(best), Rule::Beats(better)) => order(row, best as usize) == better,
+                (Some(best), Rule::Beats(better)) => {
+                    !has_nan(row) && (has_nan(best as usize) || order(row, best as usize) == better)
+                }
             };
             if wins {
                 winners[group] = Some(row as u32);
@@ -153,7 +158,9 @@ impl Chosen {
             let replaces = match (held[group].last(), self.rule) {
                 (None, _) | (_, Rule::Last) => true,
                 (_, Rule::First) => false,
-                (Some(best), Rule::Beats(better)) => compare_to_value(key, row, best) == better,
+                (Some(best), Rule::Beats(better)) => {
+                    !has_nan(row) && (is_nan(best) || compare_to_value(key, row, best) == better)
+                }
             };
             if replaces {
                 self.bytes -= held[group].iter().map(super::fold::value_bytes).sum::<usize>();

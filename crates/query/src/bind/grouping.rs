@@ -58,11 +58,21 @@ impl Binder {
         } else {
             // Grouping by all the keys first leaves far fewer rows to copy for each set.
             let steps = calls.into_iter().map(|call| call.split(&self.ids)).collect::<Result<Vec<_>>>()?;
-            let (first_steps, second_steps) = steps.into_iter().unzip();
+            let (first_steps, mut second_steps): (_, Vec<_>) = steps.into_iter().unzip();
             plan = plan.then(aggregation(&key_slots, first_steps));
             (plan, key_slots) = self.copy_for_each_set(plan, &key_slots, &grouping)?;
+            if matches!(select.group_by, Some(GroupBy::Sets(_))) {
+                plan = self.with_rows_for_empty_sets(plan, &mut key_slots, &mut second_steps, &grouping)?;
+            }
             (plan, set_number) = (plan.then(aggregation(&key_slots, second_steps)), key_slots.last().map(Slot::expr));
         }
+        // The row of totals blanks every column, and there `grouping` has all its bits set. So its column is inverted.
+        let restored = |(id, keys): &(Id, Vec<Expr>)| {
+            let inverted = Slot { id: *id, ty: DataType::UInt64 }.expr();
+            let all = Expr::constant(DataType::UInt64, !u64::MAX.unbounded_shl(keys.len() as u32));
+            Ok((*id, self.call("bitXor", vec![inverted, all])?))
+        };
+        let restored = groupings.iter().filter(|_| set_number.is_some()).map(restored).collect::<Result<_>>()?;
         let masks = groupings
             .into_iter()
             .map(|(id, keys)| Ok((id, self.grouping_mask(&keys, &grouping, set_number.as_ref())?)));
@@ -78,7 +88,7 @@ impl Binder {
                 .map(|index| key_slots[index].expr())
         };
         for expr in late.exprs_mut().chain(scope.pending.iter_mut().flat_map(|(_, pending)| pending.exprs_mut())) {
-            *expr = expr.rewrite(&mut |part| key_for(part));
+            *expr = expr.rewrite(&mut |part| key_for(part)).substitute(&restored);
             if let Some(stray) = expr.columns().difference(&available).next() {
                 let holds_it = |column: &&super::scope::ScopeColumn| matches!(&column.definition, Definition::Bound(own) if own.columns().contains(stray));
                 let name = scope.columns.iter().find(holds_it).map_or("of arrayJoin", |column| &column.name);
@@ -169,15 +179,45 @@ impl Binder {
         Ok(self.with_columns(plan.then(Node::Unnest { arrays: vec![(numbers[0].clone(), number)], left: false }), keys))
     }
 
-    /// `grouping(a, b)`: a bit for each key, set where the row's grouping set lacks it.
+    /// The set `()` gives a row even if there are none, so it gets one more with the states of no rows.
+    fn with_rows_for_empty_sets(
+        &self,
+        plan: Plan,
+        keys: &mut [Slot],
+        merges: &mut [AggregateCall],
+        grouping: &Grouping,
+    ) -> Result<Plan> {
+        let mut blank: Vec<_> = keys.iter().map(|key| Expr::constant(key.ty.clone(), key.ty.default_value())).collect();
+        for merge in merges.iter() {
+            let function = merge.resolve()?;
+            let state = Value::from_array(&function.accumulator().states(1)?, 0);
+            blank.push(Expr::constant(function.state_type().clone(), state));
+        }
+        let number = keys.len() - 1;
+        let mut columns: Vec<&mut Slot> =
+            keys.iter_mut().chain(merges.iter_mut().flat_map(|merge| &mut merge.states)).collect();
+        let giving = |plan: Plan, exprs: Vec<Expr>| {
+            plan.then(Node::Project(exprs.into_iter().map(|expr| (self.ids.next(), expr)).collect()))
+        };
+        let mut inputs = vec![giving(plan, columns.iter().map(|slot| slot.expr()).collect())];
+        for (_, set) in grouping.sets.iter().zip(1u64..).filter(|(set, _)| !set.contains(&true)) {
+            blank[number] = Expr::constant(DataType::UInt64, set);
+            inputs.push(giving(self.one_row(Vec::new())?.plan, blank.clone()));
+        }
+        columns.iter_mut().for_each(|slot| slot.id = self.ids.next());
+        Ok(Plan { node: Node::Union(columns.into_iter().map(|slot| slot.clone()).collect()), inputs })
+    }
+
+    /// `grouping(a, b)`: a bit for each key, set where the row's grouping set lacks it. With several sets, inverted.
     fn grouping_mask(&self, keys: &[Expr], grouping: &Grouping, set_number: Option<&Expr>) -> Result<Expr> {
         let Some(indexes) =
             keys.iter().map(|key| grouping.keys.iter().position(|own| own == key)).collect::<Option<Vec<_>>>()
         else {
             fail!(BAD_ARGUMENTS, "The arguments of grouping must be keys of GROUP BY");
         };
-        let masks =
-            grouping.sets.iter().map(|set| indexes.iter().fold(0, |mask, &index| mask << 1 | u64::from(!set[index])));
+        let masks = grouping.sets.iter().map(|set| {
+            indexes.iter().fold(0, |mask, &index| mask << 1 | u64::from(set[index] == set_number.is_some()))
+        });
         self.call(
             "arrayElement",
             vec![numbers_array(masks), set_number.cloned().unwrap_or(Expr::constant(DataType::UInt8, 1u8))],

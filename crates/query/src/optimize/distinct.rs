@@ -20,6 +20,10 @@ pub(super) fn count_by_grouping(mut plan: Plan, ids: &Ids) -> Result<Plan> {
     let Some(counted) = calls.iter().find(|call| counts_distinct(call)).map(|call| &call.arguments) else {
         return Ok(plan);
     };
+    // 0 and -0 make one group, but count as two values.
+    if counted.iter().any(|slot| slot.ty.is_float()) {
+        return Ok(plan);
+    }
     let can_follow = |call: &AggregateCall| match counts_distinct(call) {
         true => call.arguments == *counted,
         false => {

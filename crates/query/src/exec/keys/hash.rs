@@ -9,7 +9,7 @@ use pando_functions::columns::{self, INLINE_BYTES};
 use pando_types::Result;
 use pando_types::kernels::{hash_bytes, mix};
 
-use super::with_bits;
+use super::{with_bits, with_one_zero};
 use crate::batch::flattened;
 use crate::exec::coded::as_coded;
 
@@ -34,7 +34,7 @@ fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
         let entries = hashes_of(coded.values())?;
         return Ok(columns::map(coded.keys().values(), |code| entries[code as usize]));
     }
-    let array = &flattened(array)?;
+    let array = &with_one_zero(flattened(array)?);
     let mut hashes: Vec<u64> = if let Some(strings) = array.as_binary_view_opt() {
         (0..strings.len()).map(|row| hash_string(strings, row, 0)).collect()
     } else if array.data_type().primitive_width().is_some_and(|width| width <= 8) {
@@ -53,8 +53,7 @@ fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
 /// For each row, a number below `parts` that depends only on its keys and the salt.
 pub(in crate::exec) fn parts_of(keys: &[ArrayRef], rows: usize, parts: usize, salt: u64) -> Result<Vec<u32>> {
     let (start, part) = (mix(!salt), |hash: u64| (((mix(hash) >> 32) * parts as u64) >> 32) as u32);
-    let is_plain =
-        |key: &ArrayRef| key.null_count() == 0 && key.data_type().primitive_width().is_some_and(|bytes| bytes <= 8);
+    let is_plain = |key: &ArrayRef| key.null_count() == 0 && key.data_type().is_integer();
     if let [only] = keys
         && is_plain(only)
     {

@@ -99,10 +99,20 @@ fn as_numbers(
         Some(converter) => {
             number(&BinaryViewArray::from_iter_values(&converter.convert_columns(std::slice::from_ref(&array))?))
         }
-        None if array.data_type().is_primitive() => return Ok(array),
+        None if array.data_type().is_primitive() => return Ok(with_one_zero(array)),
         None => number(array.as_binary_view()),
     };
     Ok(Arc::new(UInt32Array::new(numbers.into(), array.nulls().cloned())))
+}
+
+/// 0 and -0 are one key, though their bits differ.
+fn with_one_zero(array: ArrayRef) -> ArrayRef {
+    let unsigned = match array.data_type() {
+        Arrow::Float32 => f32::array(columns::map(f32::slice(&array), |number| number + 0.0)),
+        Arrow::Float64 => f64::array(columns::map(f64::slice(&array), |number| number + 0.0)),
+        _ => return array,
+    };
+    with_nulls(&unsigned, array.nulls().cloned())
 }
 
 impl KeyTable {

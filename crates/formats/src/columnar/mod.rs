@@ -9,7 +9,7 @@ use arrow::array::{
     StructArray,
 };
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Int64Type, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Int64Type, TimeUnit};
 use itertools::Itertools;
 use pando_types::{DataType, Field, MAX_DECIMAL_PRECISION, Result, TimeZone, Value};
 use pando_types::{default_array, error, fail, list_array, text, tuple_array, with_nulls};

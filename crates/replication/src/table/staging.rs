@@ -19,9 +19,8 @@ use crate::fold::{Blocks, Change};
 use crate::identity::InsertId;
 use crate::names::{Id, PartId, PartName};
 
-/// A block of wide rows is cut short at this size. With one block a core, that bounds an insert's memory, and lets a block
-/// be sorted and written while the next is still arriving.
-const BLOCK_BYTES: usize = 64 << 20;
+/// A block of wide rows is cut short at this size, which with one block a core bounds an insert's memory.
+const BLOCK_BYTES: usize = 256 << 20;
 /// An insert larger than this gets parts of its own, however few its rows.
 const GROUPED_BYTES: usize = 4 << 20;
 

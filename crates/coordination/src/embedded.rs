@@ -127,7 +127,7 @@ impl Store {
         let mut records = transaction.open_table(RECORDS)?;
         for (path, record) in changes {
             match record.as_ref().filter(|record| record.node.stat.owner.is_none()) {
-                Some(record) => records.insert(path.as_str(), postcard::to_stdvec(record)?.as_slice())?,
+                Some(record) => records.insert(path.as_str(), postcard::to_vec(record)?.as_slice())?,
                 None => records.remove(path.as_str())?,
             };
         }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 const VERSION: u8 = 1;
 
 pub fn seal(magic: &[u8; 8], value: &impl Serialize) -> Result<Vec<u8>> {
-    let plain = postcard::to_stdvec(value).map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a value: {cause}"))?;
+    let plain = postcard::to_vec(value).map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a value: {cause}"))?;
     let body = lz4_flex::block::compress_prepend_size(&plain);
     Ok([magic.as_slice(), &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
 }

@@ -24,7 +24,7 @@ impl CompiledSchema {
             Some(members) if members.is_empty() => "all".to_owned(),
             Some(members) => members.join("-"),
             None => {
-                let bytes = postcard::to_stdvec(key).expect("values can be serialised");
+                let bytes = postcard::to_vec(key).expect("values can be serialised");
                 format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&bytes))
             }
         }

@@ -120,7 +120,7 @@ fn fixed_length(ty: &DataType) -> Option<usize> {
 /// Turns fixed-length values as held into values as sent, and back. A UUID travels as two little-endian halves.
 fn flip_if_uuid(ty: &DataType, bytes: &mut [u8]) {
     if *ty.base() == DataType::Uuid {
-        bytes.chunks_exact_mut(16).for_each(<[u8]>::reverse);
+        bytes.as_chunks_mut::<16>().0.iter_mut().for_each(|uuid| uuid.reverse());
     }
 }
 

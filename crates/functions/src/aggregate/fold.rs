@@ -70,9 +70,7 @@ impl<F: Fold> Accumulator for Folding<F> {
 }
 
 pub(super) fn encode(state: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
-    *out = postcard::to_extend(state, std::mem::take(out))
-        .map_err(|cause| error!(LOGICAL_ERROR, "Cannot write a state: {cause}"))?;
-    Ok(())
+    postcard::to_extend(state, out).map_err(|cause| error!(LOGICAL_ERROR, "Cannot write a state: {cause}"))
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

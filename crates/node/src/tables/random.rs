@@ -9,7 +9,7 @@ use pando_sql::Expr;
 use pando_storage::Predicate;
 use pando_types::{DataType, Field, Result, Value, arrow_schema, batch_of, fail};
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::functions::structure_argument;

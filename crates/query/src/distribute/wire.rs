@@ -67,8 +67,7 @@ pub(crate) struct Producer {
 pub(super) struct Lease(#[expect(dead_code, reason = "it acts by being dropped")] Mutex<Box<dyn Send>>);
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value)
-        .map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a message for another node: {cause}"))
+    postcard::to_vec(value).map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a message for another node: {cause}"))
 }
 
 fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

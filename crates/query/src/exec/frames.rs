@@ -87,7 +87,7 @@ impl Layout {
 /// NULL and NaN are no distance from anything.
 fn shifted(key: &Value, by: i64) -> Option<Value> {
     match key {
-        Value::Float(number) => Some(Value::Float(number + by as f64)).filter(|_| !number.is_nan()),
+        Value::Float(number) => (!number.is_nan()).then_some(Value::Float(number + by as f64)),
         _ => Some(Value::Int128(key.as_i128()?.saturating_add(by.into()))),
     }
 }

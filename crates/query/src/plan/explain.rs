@@ -81,7 +81,7 @@ impl Printer {
                 let computed =
                     list(exprs.iter().filter(|(_, expr)| expr.as_column().is_none()), |(_, expr)| self.expr(expr));
                 self.0.extend(named);
-                Some(format!("Compute {computed}")).filter(|_| !computed.is_empty())?
+                (!computed.is_empty()).then(|| format!("Compute {computed}"))?
             }
             Node::Aggregate { keys, calls } => {
                 let by = if keys.is_empty() { String::new() } else { format!(" by {}", self.slots(keys)) };

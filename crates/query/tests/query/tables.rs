@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, BinaryViewArray, Int64Array, RecordBatch, UInt32Arr
 use pando_types::{Field, arrow_schema};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 /// Each column's name is the table's and then one of these, so that the sides of a join share none.
 const COLUMNS: [(&str, &str); 6] = [
@@ -30,7 +30,7 @@ pub fn random_table(name: &'static str, seed: u64, rows: usize, keys: u32) -> Ra
     let mut column = |nulls: f64| -> Vec<Option<u32>> {
         let skew = *[1, 1, 2].choose(&mut random).unwrap();
         let key = |random: &mut StdRng| (random.random::<f64>().powi(skew) * f64::from(keys)) as u32;
-        (0..rows).map(|_| Some(key(&mut random)).filter(|_| !random.random_bool(nulls))).collect()
+        (0..rows).map(|_| (!random.random_bool(nulls)).then(|| key(&mut random))).collect()
     };
     // Some strings fit in a view and some don't, and the long ones share their first bytes.
     let text = |keys: Vec<Option<u32>>| -> ArrayRef {

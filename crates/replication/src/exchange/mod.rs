@@ -73,8 +73,10 @@ pub(crate) enum Ask {
 }
 
 pub fn encode_frame(value: &impl Serialize) -> Result<Bytes> {
-    let bytes = postcard::to_extend(value, vec![PROTOCOL_VERSION]);
-    bytes.map(Bytes::from).map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a message: {cause}"))
+    let mut bytes = vec![PROTOCOL_VERSION];
+    postcard::to_extend(value, &mut bytes)
+        .map_err(|cause| error!(LOGICAL_ERROR, "Cannot encode a message: {cause}"))?;
+    Ok(bytes.into())
 }
 
 pub fn decode_frame<'a, T: Deserialize<'a>>(frame: &'a [u8]) -> Result<T> {

@@ -160,7 +160,7 @@ impl Table {
     ) -> Result<()> {
         loop {
             let copy = self.stage_copy(source, selection).await?;
-            if self.append(ddl, |inner| Ok(copy.changes(inner, Some(selection).filter(|_| replace)))).await? {
+            if self.append(ddl, |inner| Ok(copy.changes(inner, replace.then_some(selection)))).await? {
                 return Ok(());
             }
         }

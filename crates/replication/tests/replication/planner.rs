@@ -2,7 +2,7 @@
 
 use pando_replication::planner::{Candidate, Urgency, choose_merge};
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 /// Returns the most parts that there ever were, and how often the average byte was rewritten.
 fn grow(inserts: u32, mut size: impl FnMut() -> u64) -> (usize, f64) {

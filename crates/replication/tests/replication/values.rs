@@ -7,7 +7,7 @@ use pando_replication::fold::{Change, Entry};
 use pando_replication::sealed::{seal, unseal};
 use pando_types::ErrorCode;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 #[test]
 fn ranges_agree_with_a_set() {

@@ -97,7 +97,7 @@ fn damaged_statements_fail_cleanly_or_still_round_trip() {
         let at = random.random_range(0..damaged.len());
         let end = at + random.random_range(0..2);
         let count = random.random_range(0..2);
-        damaged.splice(at..end, words.choose_multiple(&mut random, count).copied());
+        damaged.splice(at..end, words.sample(&mut random, count).copied());
         let text = damaged.join(" ");
         if let Ok(statement) = parse_statement(&text)
             && matches!(statement.kind, StatementKind::Query(_))

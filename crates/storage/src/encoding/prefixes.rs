@@ -31,7 +31,7 @@ fn shared<'a>(group: &[&'a [u8]]) -> &'a [u8] {
 impl Prefixes {
     /// If the strings share enough, writes their prefixes and cuts those off them.
     pub fn write(strings: &mut [&[u8]], out: &mut Writer) {
-        let trial = strings.chunks_exact(GROUP).step_by(1 + strings.len() / GROUP / TRIAL_GROUPS);
+        let trial = strings.as_chunks::<GROUP>().0.iter().step_by(1 + strings.len() / GROUP / TRIAL_GROUPS);
         let pays = trial.map(|group| shared(group).len() as isize - MIN_MEAN_LENGTH as isize).sum::<isize>() > 0;
         out.byte(pays.into());
         if !pays {

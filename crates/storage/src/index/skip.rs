@@ -73,7 +73,7 @@ pub fn build(index: &SkipIndex, members: &[ArrayRef], granules: &[Range<usize>])
         (granules.len(), members.iter().map(|member| summarise(&index.kind, &member.slice(start, rows))).collect())
     };
     let entries = granules.chunks(index.granularity as usize).map(entry).collect_vec();
-    postcard::to_stdvec(&entries).expect("summaries can be serialised")
+    postcard::to_vec(&entries).expect("summaries can be serialised")
 }
 
 fn summarise(kind: &SkipIndexKind, values: &ArrayRef) -> Summary {

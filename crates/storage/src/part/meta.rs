@@ -96,7 +96,7 @@ impl Meta {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = postcard::to_stdvec(self).expect("a part's description can be serialised");
+        let mut bytes = postcard::to_vec(self).expect("a part's description can be serialised");
         let footer =
             Footer { length: bytes.len() as u64, checksum: crc32fast::hash(&bytes), version: VERSION, magic: MAGIC };
         bytes.extend_from_slice(bytemuck::bytes_of(&footer));

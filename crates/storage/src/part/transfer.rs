@@ -20,7 +20,7 @@ const MAX_LIST_BYTES: usize = 1 << 20;
 impl Part {
     pub fn export(self: &Arc<Self>) -> impl Iterator<Item = Result<Bytes>> + Send + use<> {
         let (part, files) = (self.clone(), self.files());
-        let list = postcard::to_stdvec(&files).expect("names and sizes can be serialised");
+        let list = postcard::to_vec(&files).expect("names and sizes can be serialised");
         let header = [&(list.len() as u32).to_le_bytes()[..], &list].concat();
         let chunks = files.into_iter().flat_map(|(name, size)| {
             (0..size)

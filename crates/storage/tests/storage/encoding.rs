@@ -152,7 +152,7 @@ fn lengths_and_substrings_are_found_without_reading_the_strings() {
 
         // Cut from the text of all, so that some needles run from one string into the next.
         let text = strings().collect::<Vec<_>>().concat();
-        for needle in text.chunks_exact(random.random_range(2..9)).choose_multiple(&mut random, 12) {
+        for needle in text.chunks_exact(random.random_range(2..9)).sample(&mut random, 12) {
             let expected =
                 strings().map(|string| string.windows(needle.len()).any(|window| window == needle)).collect();
             if let Some(found) = block.containing(&selection, needle).unwrap() {

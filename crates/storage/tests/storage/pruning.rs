@@ -96,7 +96,7 @@ fn holds(predicate: &Predicate, row: &Row) -> bool {
 fn no_index_drops_a_row_that_passes_with_or_without_final() {
     for seed in 0..60 {
         let mut random = StdRng::seed_from_u64(seed);
-        let key = NAMES[..4].choose_multiple(&mut random, seed as usize % 4).copied().collect_vec();
+        let key = NAMES[..4].sample(&mut random, seed as usize % 4).copied().collect_vec();
         let mut definition = schema("a Int8, b Nullable(Int64), s Nullable(String), f Float64, p Int8", &key);
         definition.partition_key = strings(&["p"]);
         definition.engine = MergeRule::Replacing { version: None, is_deleted: None };

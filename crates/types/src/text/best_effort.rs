@@ -100,7 +100,7 @@ impl<'a> Reader<'a> {
             6 if self.year.is_some() || self.month.is_some() => set(&mut self.time, pairs(digits)),
             6 | 8 | 14 => {
                 let [month, day, _] = pairs(&digits[4..]);
-                (self.month, self.day) = (Some(month), Some(day).filter(|_| digits.len() > 6));
+                (self.month, self.day) = (Some(month), (digits.len() > 6).then_some(day));
                 self.time = self.time.or((digits.len() == 14).then(|| pairs(&digits[8..])));
                 set(&mut self.year, number(&digits[..4]))
             }

@@ -19,7 +19,7 @@ use pando_storage::MemoryDisk;
 use pando_types::{Result, error};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use tokio::time::{Duration, Instant, Sleep, sleep};
 
 use self::language::Language;

@@ -170,7 +170,7 @@ fn differences(ours: &str, theirs: &str) -> usize {
     ours.bytes().zip(theirs.bytes()).filter(|(a, b)| a != b).count()
 }
 
-async fn dial(address: Address, tls: Option<Arc<ClientConfig>>) -> io::Result<Box<dyn Transport>> {
+pub async fn dial(address: Address, tls: Option<Arc<ClientConfig>>) -> io::Result<Box<dyn Transport>> {
     let connect = async {
         let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
         stream.set_nodelay(true)?;

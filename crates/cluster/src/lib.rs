@@ -25,7 +25,7 @@ mod tls;
 mod topology;
 
 pub use config::{Config, Constraint, DdlConfig, Logger, Profile, User};
-pub use connections::{Connections, LoadBalancing, Transport};
+pub use connections::{Connections, LoadBalancing, Transport, dial};
 pub use credentials::Secret;
 pub use macros::Macros;
 pub use pattern::expand_addresses;

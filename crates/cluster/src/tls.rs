@@ -25,6 +25,11 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// For a program without a configuration: it trusts the system's authorities.
+    pub fn system_client() -> Result<Arc<ClientConfig>> {
+        client(&Element::empty()).map(Arc::new)
+    }
+
     /// The server's files are read only if it `serves` TLS: stock configurations name files that don't exist.
     pub(crate) fn read(root: &Element, serves: bool) -> Result<Self> {
         let side = |name| root.child("openSSL").and_then(|both| both.child(name));

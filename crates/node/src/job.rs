@@ -14,11 +14,12 @@ use pando_query::{QueryContext, QueryResult, Table};
 use pando_sql::{Parameters, Setting, Statement, StatementKind, TableKind, TableName};
 use pando_sql::{parse_statement, parse_statement_with};
 use pando_types::{Field, Result, Settings, error, fail};
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::catalog::Relation;
 use crate::insert::{Insertion, Receipt};
-use crate::processes::{Process, Tally, Ticket};
+use crate::processes::{Process, ProcessKind, Tally, Ticket};
 use crate::secrets::hide_passwords;
 use crate::settings::{ALLOW_DDL, MAX_BLOCK_SIZE, MAX_EXECUTION_TIME, READONLY, SESSION_TIMEZONE};
 use crate::tables::Scope;
@@ -106,6 +107,11 @@ impl Session {
             database: context.database.clone(),
             text: hidden.map_or_else(|| text.to_owned(), |hidden| hidden.to_string()),
             is_initial: origin == Origin::Client,
+            kind: match statement.kind {
+                StatementKind::Query(_) => ProcessKind::Select,
+                StatementKind::Insert(_) => ProcessKind::Insert,
+                _ => ProcessKind::Other,
+            },
             settings: context.settings.clone(),
             progress: context.progress.clone(),
             tally: Tally::default(),
@@ -184,10 +190,11 @@ impl Node {
         headers: &HeaderMap,
         peer: Option<IpAddr>,
         settings: &Settings,
+        query_id: String,
         text: &str,
     ) -> Result<Job> {
         let session = Session::new(self, self.config().admit(headers, peer)?, peer)?;
-        session.admit(parse_statement(text)?, text, Request::with(settings), Origin::Node)
+        session.admit(parse_statement(text)?, text, Request::with(settings, query_id), Origin::Node)
     }
 
     /// Admits an entry of the DDL queue, as the user who sent it.
@@ -199,7 +206,7 @@ impl Node {
         let job = session.admit(
             parse_statement(&entry.query)?,
             &entry.query,
-            Request::with(&entry.settings),
+            Request::with(&entry.settings, entry.query_id.clone()),
             Origin::Node,
         )?;
         Ok(Job { ddl: Some(Arc::new(entry.clone())), ..job })
@@ -214,9 +221,9 @@ impl Node {
 }
 
 impl Request {
-    fn with(settings: &Settings) -> Self {
+    fn with(settings: &Settings, query_id: String) -> Self {
         let settings = settings.changed().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Self { settings, ..Self::default() }
+        Self { settings, query_id: Some(query_id), ..Self::default() }
     }
 }
 
@@ -239,7 +246,7 @@ impl Job {
             () = async { tokio::time::sleep(limit.saturating_sub(began.elapsed())).await }, if !limit.is_zero() => {
                 Err(error!(TIMEOUT_EXCEEDED, "Timeout exceeded: max_execution_time is {} seconds", limit.as_secs_f64()))
             }
-            outcome = AssertUnwindSafe(work).catch_unwind() => {
+            outcome = AssertUnwindSafe(work).catch_unwind().instrument(self.ticket.span.clone()) => {
                 outcome.unwrap_or_else(|_| Err(error!(LOGICAL_ERROR, "The statement panicked; the server's log says where")))
             }
         };

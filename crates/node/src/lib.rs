@@ -22,9 +22,12 @@
 //! ```
 
 mod catalog;
+mod health;
 mod insert;
 mod job;
+mod metrics;
 mod node;
+mod peers;
 mod processes;
 mod rows;
 mod schema;

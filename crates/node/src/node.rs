@@ -136,7 +136,8 @@ impl Node {
 
     /// What other nodes call on `tcp_port`, over HTTP/2.
     pub fn peer_router(self: &Arc<Self>) -> Router {
-        insert::router(self.clone()).merge(self.engine.worker_router(Arc::new(crate::tables::Gate(self.clone()))))
+        let stages = self.engine.worker_router(Arc::new(crate::tables::Gate(self.clone())));
+        insert::router(self.clone()).merge(crate::health::router(self.clone())).merge(stages)
     }
 
     /// What other replicas call on `interserver_http_port`.

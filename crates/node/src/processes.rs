@@ -27,9 +27,58 @@ pub struct Process {
     pub text: String,
     /// False for a request from another node.
     pub is_initial: bool,
+    pub kind: ProcessKind,
     pub settings: Settings,
     pub progress: Arc<Progress>,
     pub tally: Tally,
+}
+
+#[derive(Clone, Copy)]
+pub enum ProcessKind {
+    Select,
+    Insert,
+    Other,
+}
+
+/// All that the statements which have ended did.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub all: Outcomes,
+    pub selects: Outcomes,
+    pub inserts: Outcomes,
+    pub read_rows: u64,
+    pub read_bytes: u64,
+    pub written_rows: u64,
+    pub written_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Outcomes {
+    pub ended: u64,
+    pub failed: u64,
+    pub microseconds: u64,
+}
+
+impl Totals {
+    fn add(&mut self, Process { kind, progress, tally, .. }: &Process, took: Duration) {
+        let has_failed = tally.error.lock().is_some();
+        let of_kind = match kind {
+            ProcessKind::Select => Some(&mut self.selects),
+            ProcessKind::Insert => Some(&mut self.inserts),
+            ProcessKind::Other => None,
+        };
+        for outcomes in of_kind.into_iter().chain([&mut self.all]) {
+            outcomes.ended += 1;
+            outcomes.failed += u64::from(has_failed);
+            outcomes.microseconds += took.as_micros() as u64;
+        }
+        self.read_rows += progress.read_rows();
+        self.read_bytes += progress.read_bytes();
+        if !has_failed {
+            self.written_rows += tally.written_rows.load(Ordering::Relaxed);
+            self.written_bytes += tally.written_bytes.load(Ordering::Relaxed);
+        }
+    }
 }
 
 /// What changes while a statement runs.
@@ -63,11 +112,14 @@ pub struct Processes {
     running: Mutex<BTreeMap<u64, Arc<Process>>>,
     /// Each with how long it took.
     ended: Mutex<VecDeque<(Arc<Process>, Duration)>>,
+    totals: Mutex<Totals>,
 }
 
 /// A place in the list of running statements. Dropping it moves the statement to the log.
 pub struct Ticket {
     pub process: Arc<Process>,
+    /// Puts the query's id on whatever is logged within it.
+    pub span: tracing::Span,
     processes: Arc<Processes>,
     serial: u64,
     is_logged: AtomicBool,
@@ -84,11 +136,16 @@ impl Processes {
         }
         running.insert(serial, process.clone());
         let is_logged = process.settings.get(LOG_QUERIES).into();
-        Ok(Ticket { process, processes: self.clone(), serial, is_logged })
+        let span = pando_query::span_of(&process.query_id);
+        Ok(Ticket { process, span, processes: self.clone(), serial, is_logged })
     }
 
     pub fn running(&self) -> Vec<Arc<Process>> {
         self.running.lock().values().cloned().collect()
+    }
+
+    pub fn totals(&self) -> Totals {
+        *self.totals.lock()
     }
 
     pub fn ended(&self) -> Vec<(Arc<Process>, Duration)> {
@@ -105,12 +162,21 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.processes.running.lock().remove(&self.serial);
+        let (Process { user, text, tally, .. }, took) = (&*self.process, self.process.tally.began.elapsed());
+        self.processes.totals.lock().add(&self.process, took);
+        let (user, query, ms) = (user.as_str(), text.as_str(), took.as_millis() as u64);
+        match &*tally.error.lock() {
+            Some(Error { code, message, .. }) => {
+                tracing::info!(parent: &self.span, user, query, ms, code = code.0, error = message.as_str(), "Failed");
+            }
+            None => tracing::debug!(parent: &self.span, user, query, ms, "Finished"),
+        }
         if *self.is_logged.get_mut() {
             let mut ended = self.processes.ended.lock();
             if ended.len() == LOG_LENGTH {
                 ended.pop_front();
             }
-            ended.push_back((self.process.clone(), self.process.tally.began.elapsed()));
+            ended.push_back((self.process.clone(), took));
         }
     }
 }

@@ -36,6 +36,7 @@ enum Port {
     /// The native protocol for clients, and HTTP/2 for other nodes.
     Tcp,
     Interserver,
+    Prometheus,
 }
 
 #[derive(Clone)]
@@ -55,6 +56,7 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<JoinSet<()>> {
         (config.tcp_port, Port::Tcp, false),
         (config.tcp_port_secure, Port::Tcp, true),
         (config.interserver_port, Port::Interserver, false),
+        (config.prometheus_port, Port::Prometheus, false),
     ];
     let mut listeners = JoinSet::new();
     for (number, port, secure) in ports {
@@ -63,6 +65,7 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<JoinSet<()>> {
             Port::Http => (http::router(node.clone()), b"http/1.1"),
             Port::Tcp => (node.peer_router(), b"h2"),
             Port::Interserver => (node.interserver_router(), b""),
+            Port::Prometheus => (http::metrics::router(node.clone()), b""),
         };
         let tls = config.tls.server.as_deref().filter(|_| secure).cloned().map(|mut tls| {
             tls.alpn_protocols = vec![protocol.to_vec()];
@@ -150,7 +153,7 @@ impl Service {
         ));
         let failed = |error: &dyn std::fmt::Display| error!(NETWORK_ERROR, "{error}");
         match self.port {
-            Port::Http => {
+            Port::Http | Port::Prometheus => {
                 let mut builder = http1::Builder::new();
                 let idle = self.node.config().keep_alive_timeout.max(GREETING_TIMEOUT);
                 builder

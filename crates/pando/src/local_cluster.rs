@@ -62,7 +62,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         if arguments.demo {
             demo::run(&servers[0].node, arguments.demo_rows).await?;
         }
-        println!("Try:  curl 'http://{HOST}:{}/' --data-binary 'SELECT * FROM system.clusters'", arguments.http_port);
+        println!(
+            "Open http://{HOST}:{}/play, or run:  pando client --port {}",
+            arguments.http_port, arguments.tcp_port
+        );
         println!("The cluster is ready. Stop it with Ctrl-C.");
         std::future::pending().await
     };

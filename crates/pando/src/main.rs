@@ -1,11 +1,13 @@
 //! The `pando` binary: it reads the command line, opens the ports, and turns requests into a node's statements.
 
+mod connection;
 mod demo;
 mod http;
 mod listen;
 mod local_cluster;
 mod native;
 mod server;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ enum Command {
     },
     /// Runs two shards of two replicas in this process, with nothing else installed.
     Cluster(local_cluster::Arguments),
+    /// Shows the health of every node, and exits with 1 if something is wrong.
+    Status(status::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +53,7 @@ fn main() -> ExitCode {
         match command {
             Command::Server { config_file } => server::run(&config_file).await,
             Command::Cluster(arguments) => local_cluster::run(arguments).await,
+            Command::Status(arguments) => status::run(arguments).await,
         }
     });
     // Threads that still wait for a client's bytes have nothing to finish.

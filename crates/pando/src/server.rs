@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::listen;
@@ -65,17 +66,13 @@ pub fn prepare_process(logger: &Logger) -> Result<()> {
     let cannot_open =
         |path: &Path, error| Error::from(error).context(format!("Cannot open the log {}", path.display()));
     let file = logger.file.as_deref().map(|path| open(path).map_err(|error| cannot_open(path, error))).transpose()?;
-    let plain = || tracing_subscriber::fmt::layer().with_ansi(false);
+    let console = logger.console.then(|| BoxMakeWriter::new(std::io::stderr));
+    let layers = console.into_iter().chain(file.map(BoxMakeWriter::new)).map(|writer| {
+        let layer = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer);
+        if logger.is_json { layer.json().flatten_event(true).with_span_list(false).boxed() } else { layer.boxed() }
+    });
     tracing_subscriber::registry()
-        .with(
-            logger
-                .console
-                .then(|| plain().with_writer(std::io::stderr))
-                .map(tracing_subscriber::Layer::boxed)
-                .into_iter()
-                .chain(file.map(|file| plain().with_writer(file).boxed()))
-                .collect::<Vec<_>>(),
-        )
+        .with(layers.collect::<Vec<_>>())
         .with(Targets::new().with_default(logger.level.min(LevelFilter::WARN)).with_target("pando", logger.level))
         .init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}\n{}", std::backtrace::Backtrace::capture())));

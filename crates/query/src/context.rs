@@ -23,6 +23,11 @@ pub struct QueryContext {
     pub inserted: Option<(TableName, Table)>,
 }
 
+/// Puts a query's id on what is logged within it, at any level.
+pub fn span_of(query_id: &str) -> tracing::Span {
+    tracing::error_span!(parent: None, "statement", query_id)
+}
+
 /// Counts what a query has read, on every shard, and collects what its client should be told.
 #[derive(Debug, Default)]
 pub struct Progress {

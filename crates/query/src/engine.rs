@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, future};
 use pando_functions::Cast;
 use pando_sql::{Expr, Query};
 use pando_storage::Expressions;
@@ -13,6 +14,7 @@ use pando_types::{DataType, Field, Result, TimeZone, Value, arrow_schema};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::bind::{Binder, Bound};
+use crate::exec::profile::{self, Step};
 use crate::exec::{Env, Resources, execute, lanes};
 use crate::expressions::TableExpressions;
 use crate::plan::Plan;
@@ -98,6 +100,25 @@ impl Engine {
     pub async fn explain(&self, query: &Query, context: QueryContext) -> Result<Vec<String>> {
         let query = query.clone();
         self.env(context, false).blocking(move |env| Ok(env.prepare(bind(&query, env)?.0)?.explain())).await
+    }
+
+    /// Runs a query, drops its rows, and tells what each operator did.
+    pub async fn analyze(&self, query: &Query, context: QueryContext) -> Result<Vec<String>> {
+        let (began, result, progress) = (Instant::now(), Step::root("Result".into()), context.progress.clone());
+        let run = async {
+            let count = |batch: RecordBatch| {
+                result.add_rows(batch.num_rows());
+                future::ok(())
+            };
+            self.select(query, context).await?.batches.try_for_each(count).await
+        };
+        profile::timed(Some(result.clone()), run).await?;
+        let (rows, milliseconds) = (progress.read_rows(), began.elapsed().as_secs_f64() * 1e3);
+        Ok([result.lines(), vec![format!("Read {rows} rows in {milliseconds:.2} ms")]].concat())
+    }
+
+    pub fn reserved_bytes(&self) -> usize {
+        self.resources.memory.reserved()
     }
 
     /// The type and value of an expression that reads no column.

@@ -27,7 +27,7 @@ mod plan;
 mod settings;
 
 pub use catalog::{BatchStream, Catalog, DistributedSource, Gate, PartSource, RowSource, SHARD_NUMBER, Source, Table};
-pub use context::{Progress, QueryContext};
+pub use context::{Progress, QueryContext, span_of};
 pub use distribute::shards_of;
 pub use engine::{Engine, EngineConfig, QueryResult};
 pub use exec::required_values;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -79,7 +80,18 @@ impl Default for Tuning {
     }
 }
 
+/// The background work of all tables since the node started.
+#[derive(Default)]
+pub struct Counters {
+    pub merges: AtomicU64,
+    pub merged_rows: AtomicU64,
+    pub mutated_parts: AtomicU64,
+    pub fetches: AtomicU64,
+    pub failed_fetches: AtomicU64,
+}
+
 pub struct Host {
+    counters: Counters,
     pub(crate) config: HostConfig,
     pub(crate) attempts: Arc<Attempts>,
     /// The replicated tables, by path and replica name.
@@ -97,6 +109,7 @@ impl Host {
         Arc::new(Host {
             attempts: Arc::new(Attempts::new(Id(config.environment.random()), config.address.clone())),
             tables: Mutex::default(),
+            counters: Counters::default(),
             fetches: Semaphore::new(FETCHES),
             merges: Semaphore::new(cores + SMALL_MERGES),
             large_merges: Semaphore::new(cores),
@@ -107,6 +120,10 @@ impl Host {
 
     pub fn attempts(&self) -> &Arc<Attempts> {
         &self.attempts
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
     }
 
     pub fn new_id(&self) -> Id {

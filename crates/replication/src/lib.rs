@@ -52,7 +52,7 @@ mod table;
 pub use attempts::{Answers, Attempt, AttemptId, Attempts, Fate, Waiting};
 pub use exchange::{ExchangeKey, HttpNetwork};
 pub use fold::Step;
-pub use host::{Environment, Host, HostConfig, RealEnvironment, Tuning};
+pub use host::{Counters, Environment, Host, HostConfig, RealEnvironment, Tuning};
 pub use identity::{Delivery, InsertId, Matching};
 pub use names::{Id, PartId, PartName};
 pub use ranges::Ranges;

@@ -25,8 +25,8 @@ const READ: &[&str] = &[
     "include_from", "interserver_http_credentials", "interserver_http_host", "interserver_http_port",
     "keep_alive_timeout", "listen_host", "listen_try", "logger", "macros", "max_concurrent_queries",
     "max_partition_size_to_drop", "max_server_memory_usage", "max_session_timeout", "max_table_size_to_drop",
-    "merge_tree", "openSSL", "path", "profiles", "quotas", "remote_servers", "tcp_port", "tcp_port_secure", "timezone",
-    "user_directories", "user_files_path", "users", "users_config", "zookeeper",
+    "merge_tree", "openSSL", "path", "profiles", "prometheus", "quotas", "remote_servers", "tcp_port", "tcp_port_secure",
+    "timezone", "user_directories", "user_files_path", "users", "users_config", "zookeeper",
 ];
 
 /// Elements that restrict access, or say where and how data is kept, and that Pando lacks.
@@ -62,6 +62,8 @@ pub struct Config {
     pub interserver_host: String,
     pub interserver_port: Option<u16>,
     pub interserver_credentials: Option<(String, Secret)>,
+    pub prometheus_port: Option<u16>,
+    pub prometheus_endpoint: String,
     pub keep_alive_timeout: Duration,
     pub tls: Tls,
 
@@ -96,6 +98,8 @@ pub struct Logger {
     pub level: tracing::level_filters::LevelFilter,
     pub console: bool,
     pub file: Option<PathBuf>,
+    /// Whether each line is a JSON object.
+    pub is_json: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -124,6 +128,7 @@ impl Config {
         let this_node = ThisNode::new(&listen_hosts, tcp_port.into_iter().chain(tcp_port_secure).collect());
         let credentials = root.child("interserver_http_credentials");
         let credentials = credentials.map(|both| both.required("user").map(|user| (user, both.secret("password"))));
+        let prometheus = root.child("prometheus");
         let unread = root.children.iter().filter(|child| !READ.contains(&child.name.as_str()));
         let pairs = |name| root.under(name).iter().map(|child| (child.name.clone(), child.text.clone()));
         Ok(Self {
@@ -139,6 +144,8 @@ impl Config {
             interserver_host: text("interserver_http_host", this_node.host_name()),
             interserver_port: root.get("interserver_http_port")?,
             interserver_credentials: credentials.transpose()?,
+            prometheus_port: prometheus.map(|it| it.get("port")).transpose()?.flatten(),
+            prometheus_endpoint: prometheus.and_then(|it| it.text_of("endpoint")).unwrap_or_else(|| "/metrics".into()),
             keep_alive_timeout: seconds("keep_alive_timeout", 30)?,
             tls: Tls::read(&root, https_port.or(tcp_port_secure).is_some())?,
             timezone: root.get("timezone")?.unwrap_or_else(machine_zone),
@@ -233,7 +240,9 @@ fn machine_zone() -> TimeZone {
 
 fn logger(element: Option<&Element>) -> Result<Logger> {
     use tracing::level_filters::LevelFilter;
-    let Some(element) = element else { return Ok(Logger { level: LevelFilter::INFO, console: true, file: None }) };
+    let Some(element) = element else {
+        return Ok(Logger { level: LevelFilter::INFO, console: true, file: None, is_json: false });
+    };
     let level = match element.child("level") {
         None => LevelFilter::INFO,
         Some(level) => match level.text.as_str() {
@@ -247,7 +256,9 @@ fn logger(element: Option<&Element>) -> Result<Logger> {
         },
     };
     let file = element.child("log").map(Element::path);
-    Ok(Logger { level, console: element.flag("console", file.is_none())?, file })
+    let is_json =
+        element.child("formatting").and_then(|formatting| formatting.text_of("type")).as_deref() == Some("json");
+    Ok(Logger { level, console: element.flag("console", file.is_none())?, file, is_json })
 }
 
 fn zookeeper(element: &Element) -> Result<ZooKeeperConfig> {

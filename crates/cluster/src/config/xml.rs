@@ -49,6 +49,12 @@ pub struct Element {
 }
 
 impl Element {
+    /// One that sets nothing.
+    pub fn empty() -> Self {
+        let (name, text, children, attributes) = Default::default();
+        Self { name, text, children, attributes, file: Path::new("").into(), line: 0 }
+    }
+
     /// Reads `x.xml`, and then the files in `x.d` and `conf.d` beside it in the order of their names.
     pub fn load(file: &Path, include_from: Option<&Path>, sources: &mut Sources) -> Result<Self> {
         let mut root = Self::read(sources.note(file))?;

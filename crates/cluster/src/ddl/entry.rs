@@ -20,6 +20,8 @@ pub struct Entry {
     pub hosts: Vec<Vec<Address>>,
     pub initiator: Address,
     pub user: String,
+    /// The statement's id on the initiator, which it has on every node.
+    pub query_id: String,
     /// For the names that have none.
     pub database: String,
     pub settings: Settings,

@@ -147,7 +147,13 @@ impl Queue {
     }
 
     pub async fn list(&self) -> Result<Vec<Status>> {
+        self.latest(usize::MAX).await
+    }
+
+    /// At most `count` entries, the newest last.
+    pub async fn latest(&self, count: usize) -> Result<Vec<Status>> {
         let names = self.coordinator.children(&self.config.path).await?;
-        Ok(try_join_all(names.iter().map(|name| self.status(name))).await?.into_iter().flatten().collect())
+        let latest = &names[names.len().saturating_sub(count)..];
+        Ok(try_join_all(latest.iter().map(|name| self.status(name))).await?.into_iter().flatten().collect())
     }
 }

@@ -76,6 +76,7 @@ impl Pair {
             cluster: "pair".to_owned(),
             hosts: vec![vec![host(1), host(2)]],
             initiator: host(3),
+            query_id: String::new(),
             user: "default".to_owned(),
             database: "default".to_owned(),
             settings: Settings::default(),

@@ -34,7 +34,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use self::digest::{Chance, RowDigest};
 use self::outbox::Kept;
-pub use self::outbox::Outbox;
+pub use self::outbox::{Outbox, OutboxStatus};
 use self::sink::Sink;
 pub use self::wire::router;
 use crate::Job;

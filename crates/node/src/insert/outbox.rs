@@ -51,6 +51,7 @@ pub struct Outbox {
 }
 
 /// A row of `system.distribution_queue`.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct OutboxStatus {
     pub path: PathBuf,
     pub is_blocked: bool,

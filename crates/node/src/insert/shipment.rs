@@ -55,6 +55,7 @@ impl Shipment {
             cluster: cluster.name.clone(),
             table: route.table.clone(),
             user: context.user.clone(),
+            query_id: context.query_id.clone(),
             settings: context.settings.clone(),
             depth,
         };

@@ -3,7 +3,6 @@
 //! The request is one HTTP/2 POST of frames: a [`Frame::Header`], any number of [`Frame::Rows`], and a
 //! [`Frame::Commit`], without which nothing is stored. A spool file holds the same frames.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -12,8 +11,7 @@ use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use axum::Router;
-use axum::body::Body;
-use axum::extract::{ConnectInfo, Request};
+use axum::extract::Request;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use pando_cluster::{Cluster, Replica};
@@ -23,16 +21,14 @@ use pando_replication::{Answers, InsertId};
 use pando_sql::TableName;
 use pando_types::{Field, Result, Settings, batch_of, error, fail};
 use serde::{Deserialize, Serialize};
-use tower::ServiceExt;
 
 use super::digest::Chance;
 use super::sink::{Sink, compute};
 use super::{Kept, block_of};
 use crate::Node;
+use crate::peers::{self, MAX_FRAME_BYTES};
 
 const ROUTE: &str = "/pando/insert";
-/// One block of an insert, which is far smaller unless single values are huge.
-const MAX_FRAME_BYTES: usize = 2 << 30;
 /// So small a frame is decoded on the spot.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
 /// Tables that rows may pass through on other nodes. More means that Distributed tables point at one another.
@@ -53,6 +49,7 @@ pub(super) struct Header {
     pub cluster: String,
     pub table: TableName,
     pub user: String,
+    pub query_id: String,
     pub settings: Settings,
     pub depth: usize,
 }
@@ -103,31 +100,8 @@ fn decode_rows(fields: &[Field], bytes: &[u8]) -> Result<InputBlock> {
 
 /// Sends frames to one replica and waits for its verdict.
 pub(super) async fn post(node: &Node, cluster: &Cluster, replica: &Replica, user: &str, frames: Frames) -> Result<()> {
-    let exchange = async {
-        let mut request = http::Request::new(tonic::body::Body::new(into_body(frames)));
-        (*request.method_mut(), *request.uri_mut()) = (http::Method::POST, http::Uri::from_static(ROUTE));
-        *request.headers_mut() = cluster.headers(replica, user);
-        if let Some(database) =
-            replica.default_database.as_deref().and_then(|name| pando_coordination::escape(name).parse().ok())
-        {
-            request.headers_mut().insert(DATABASE, database);
-        }
-        let channel = node.connections.channel(replica)?;
-        let sent = async {
-            let reply = channel.oneshot(request).await;
-            reply.map_err(|cause| error!(NETWORK_ERROR, "Cannot be reached: {}", exchange::root_cause(&cause)))
-        };
-        let reply = exchange::promptly(sent).await?;
-        if !reply.status().is_success() {
-            fail!(NETWORK_ERROR, "Answered {}; is it a Pando server?", reply.status())
-        }
-        exchange::await_reply(&mut frames_of(Body::new(reply.into_body()), MAX_FRAME_BYTES)).await
-    };
-    exchange.await.map_err(|error| error.context(replica))
+    node.call((cluster, replica), user, ROUTE, frames).await.map_err(|error| error.context(replica))
 }
-
-/// The database of a table whose name has none.
-const DATABASE: &str = "x-pando-database";
 
 /// The route that takes rows from Distributed tables on other nodes.
 pub fn router(node: Arc<Node>) -> Router {
@@ -140,13 +114,13 @@ pub fn router(node: Arc<Node>) -> Router {
 
 async fn receive(node: Arc<Node>, request: Request) -> Result<()> {
     let (request, body) = request.into_parts();
-    let peer = request.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
+    let peer = peers::caller_of(&request);
     node.config().admit(&request.headers, peer)?;
     let mut frames = frames_of(body, MAX_FRAME_BYTES);
     let mut next =
         async || frames.try_next().await?.ok_or_else(|| error!(NETWORK_ERROR, "The sender left before it committed"));
 
-    let Header { mut table, settings, depth, .. } = match decode_frame(&next().await?)? {
+    let Header { mut table, settings, depth, query_id, .. } = match decode_frame(&next().await?)? {
         Frame::Header(header) => header,
         Frame::Answers(answers) => {
             node.host.attempts().learn(&answers);
@@ -160,10 +134,9 @@ async fn receive(node: Arc<Node>, request: Request) -> Result<()> {
             "Rows for {table} have passed through {MAX_DEPTH} tables; do Distributed tables point at one another?"
         )
     }
-    let default_database =
-        request.headers.get(DATABASE).and_then(|name| name.to_str().ok()).map(pando_coordination::unescape);
-    table.database = table.database.or(default_database);
-    let job = node.admit_job(&request.headers, peer, &settings, &format!("INSERT INTO {table} FORMAT Native"))?;
+    table.database = table.database.or_else(|| peers::default_database_of(&request));
+    let text = format!("INSERT INTO {table} FORMAT Native");
+    let job = node.admit_job(&request.headers, peer, &settings, query_id, &text)?;
     let store = async {
         // Only the length of the path matters here, and no table has an empty name.
         let path = vec![TableName { database: None, table: String::new() }; depth];

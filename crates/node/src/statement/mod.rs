@@ -43,7 +43,7 @@ impl Job {
                 let lines = match explain.kind {
                     ExplainKind::Plan | ExplainKind::Pipeline => engine.explain(&explain.query, context).await?,
                     ExplainKind::Syntax => vec![crate::secrets::hide_passwords_in(&explain.query).to_string()],
-                    ExplainKind::Analyze => fail!(NOT_IMPLEMENTED, "EXPLAIN ANALYZE is not supported"),
+                    ExplainKind::Analyze => engine.analyze(&explain.query, context).await?,
                 };
                 rows!(lines, |line| { "explain": "String" = line })?.into()
             }

@@ -80,6 +80,7 @@ impl Job {
                 .map(|shard| shard.replicas.iter().map(|it| it.address.clone()).collect())
                 .collect(),
             initiator: config.address(),
+            query_id: self.context.query_id.clone(),
             user: self.context.user.clone(),
             database: self.context.database.clone(),
             settings: self.context.settings.clone(),

@@ -16,10 +16,10 @@ use pando_query::{QueryContext, Table};
 use pando_sql::TableName;
 use pando_types::{Error, Result, error};
 
-pub use self::parts::bytes_on_disk;
-use crate::Session;
+pub use self::parts::{active_parts, bytes_on_disk};
 use crate::catalog::{Relation, SYSTEM_DATABASE};
 use crate::rows::Rows;
+use crate::{Session, health, metrics};
 
 enum Reader {
     Plain(fn(&Session, &QueryContext) -> Result<Rows>),
@@ -30,6 +30,8 @@ use Reader::{Plain, Waiting};
 
 const TABLES: &[(&str, Reader)] = &[
     ("aggregate_function_combinators", Plain(|_, _| vocabulary::combinators())),
+    ("asynchronous_metrics", Plain(|session, _| metrics::server_table(&session.node))),
+    ("cluster_health", Waiting(|session| health::table(session).boxed())),
     ("clusters", Plain(|session, _| cluster::clusters(&session.node))),
     ("columns", Plain(|session, _| catalog::columns(session))),
     ("data_skipping_indices", Plain(|session, _| catalog::indexes(session))),
@@ -40,11 +42,13 @@ const TABLES: &[(&str, Reader)] = &[
     ("disks", Plain(|session, _| server::disks(&session.node))),
     ("distributed_ddl_queue", Waiting(|session| cluster::ddl_queue(&session.node).boxed())),
     ("distribution_queue", Plain(|session, _| cluster::distribution_queue(session))),
+    ("events", Plain(|session, _| metrics::events_table(&session.node))),
     ("formats", Plain(|_, _| vocabulary::formats())),
     ("functions", Plain(|_, _| vocabulary::functions())),
     ("grants", Plain(|_, _| server::none("user_name role_name access_type database table column"))),
     ("macros", Plain(|session, _| cluster::macros(&session.node))),
     ("merges", Plain(|session, _| parts::merges(session))),
+    ("metrics", Plain(|session, _| metrics::current_table(&session.node))),
     ("mutations", Plain(|session, _| parts::mutations(session))),
     ("numbers", Waiting(|_| ready(server::numbers()).boxed())),
     ("numbers_mt", Waiting(|_| ready(server::numbers()).boxed())),

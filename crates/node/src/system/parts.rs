@@ -92,10 +92,6 @@ pub fn replicas(session: &Session) -> Result<Rows> {
     let all = session
         .each_of(|relation| replicated(relation).map(|table| (table.clone(), table.replica_status(), table.queue())));
     let count = |queue: &[Task], kind| queue.iter().filter(|task| task.kind == kind).count();
-    let oldest = |queue: &[Task], kind: Option<TaskKind>| {
-        queue.iter().filter(|task| kind.is_none_or(|kind| task.kind == kind)).map(|task| task.created).min()
-    };
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     rows!(all, |(relation, (table, status, queue))| {
         "database": "String" = relation.name.database,
         "table": "String" = relation.name.table,
@@ -114,10 +110,10 @@ pub fn replicas(session: &Session) -> Result<Rows> {
         "inserts_in_queue": "UInt32" = count(&queue, TaskKind::Fetch),
         "merges_in_queue": "UInt32" = count(&queue, TaskKind::Merge),
         "part_mutations_in_queue": "UInt32" = count(&queue, TaskKind::Mutate),
-        "queue_oldest_time": "DateTime" = oldest(&queue, None).unwrap_or(0),
+        "queue_oldest_time": "DateTime" = queue.iter().map(|task| task.created).min().unwrap_or(0),
         "log_max_index": "UInt64" = status.log_position,
         "log_pointer": "UInt64" = status.log_position + 1,
-        "absolute_delay": "UInt64" = oldest(&queue, Some(TaskKind::Fetch)).map_or(0, |then| now.saturating_sub(then.into())),
+        "absolute_delay": "UInt64" = crate::health::lag_of(&queue),
         "total_replicas": "UInt32" = status.replicas.len(),
         "active_replicas": "UInt32" = status.replicas.values().filter(|&&active| active).count(),
         "lost_part_count": "UInt64" = status.lost_parts,

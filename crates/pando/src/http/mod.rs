@@ -5,6 +5,8 @@
 
 mod body;
 mod compression;
+mod console;
+pub mod metrics;
 mod reply;
 mod request;
 
@@ -32,12 +34,14 @@ const MAX_STATEMENT_BYTES: usize = 1 << 20;
 
 pub fn router(node: Arc<Node>) -> Router {
     let unknown = || async {
-        (StatusCode::NOT_FOUND, "There is no such page. Send statements to /, and health checks to /ping\n")
+        (StatusCode::NOT_FOUND, "There is no such page. Send statements to /, or open the console at /play\n")
     };
     Router::new()
         .route("/", get(handle).post(handle))
         .route("/ping", get(|| async { ok() }))
         .route("/replicas_status", get(replicas_status))
+        .route("/metrics", get(metrics::behind_login))
+        .merge(console::router())
         .fallback(unknown)
         .with_state(node)
 }

@@ -1,6 +1,7 @@
 //! One shard's share of a query: what it is asked, what it does, and what it answers.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -14,9 +15,10 @@ use tokio::sync::mpsc::Sender;
 use super::wire;
 use crate::batch::Batch;
 use crate::bind::Binder;
+use crate::exec::profile::{self, Step};
 use crate::exec::{Env, Lane, Program, Resources, Run, Sets, execute, lanes};
 use crate::plan::{Expr, Id, Ids, Node, Plan};
-use crate::{Progress, QueryContext};
+use crate::{Progress, QueryContext, span_of};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Task {
@@ -32,6 +34,8 @@ pub(super) struct Task {
     pub settings: Vec<(String, String)>,
     pub zone: TimeZone,
     pub first_free_id: Id,
+    /// Whether the initiator wants a [`Message::Profile`].
+    pub is_analyzed: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,6 +61,8 @@ pub(super) enum Message {
     Waiting {
         offered_all: bool,
     },
+    /// For `EXPLAIN ANALYZE`.
+    Profile(Vec<String>),
     Failed(Error),
     /// Without this, a stream was cut short.
     End,
@@ -69,6 +75,7 @@ pub(super) async fn next(messages: &mut Messages, env: &Env) -> Result<Message> 
     loop {
         match messages.try_next().await?.ok_or_else(|| error!(NETWORK_ERROR, "The answer of a shard was cut short"))? {
             Message::Read { rows, bytes } => env.context.progress.add_read(rows, bytes),
+            Message::Profile(lines) => Step::current().into_iter().for_each(|step| step.adopt(lines.clone())),
             Message::Failed(error) => return Err(error),
             other => return Ok(other),
         }
@@ -99,15 +106,23 @@ impl Task {
             settings,
             zone: *zone,
             first_free_id: env.ids.next(),
+            is_analyzed: Step::current().is_some(),
         }
+    }
+
+    fn label(&self) -> String {
+        format!("Shard {}", self.shard_number)
     }
 
     /// For the initiator's own shard.
     pub fn run_within(self, env: &Arc<Env>) -> Messages {
-        let env = env.clone();
-        let rows =
-            stream::once(async move { Ok::<_, Error>(lanes::merge(self.start(&env).await?, &env)) }).try_flatten();
-        rows.map_ok(Message::Rows).chain(stream::once(future::ok(Message::End))).boxed()
+        let (env, step) = (env.clone(), Step::begin(|| Some(self.label())));
+        let rows = stream::once(async move { Ok::<_, Error>(lanes::merge(self.start(&env).await?, &env)) });
+        profile::measured(step, vec![rows.try_flatten().boxed()])
+            .remove(0)
+            .map_ok(Message::Rows)
+            .chain(stream::once(future::ok(Message::End)))
+            .boxed()
     }
 
     async fn start(self, env: &Arc<Env>) -> Result<Vec<Lane>> {
@@ -150,8 +165,25 @@ impl Task {
 
     /// Sends everything but `Failed` and `End`, which are the caller's to send.
     pub async fn serve(self, env: Arc<Env>, outbox: Arc<Outbox>) -> Result<()> {
+        let (began, shard, step) =
+            (Instant::now(), self.shard_number, self.is_analyzed.then(|| Step::root(self.label())));
+        let outcome = profile::timed(step.clone(), self.send_rows(&env, &outbox)).await;
+        let (span, ms) = (span_of(&env.context.query_id), began.elapsed().as_millis() as u64);
+        match &outcome {
+            Ok(()) => {
+                tracing::debug!(parent: span, shard, ms, read_rows = env.context.progress.read_rows(), "Finished a task")
+            }
+            Err(error) => tracing::info!(parent: span, shard, ms, error = error.message.as_str(), "A task failed"),
+        }
+        if let Some(step) = step {
+            outbox.report(&env.context.progress, &Message::Profile(step.lines())).await?;
+        }
+        outcome
+    }
+
+    async fn send_rows(self, env: &Arc<Env>, outbox: &Outbox) -> Result<()> {
         let (columns, output) = (self.plan.outputs(), self.output.clone());
-        let mut lane = lanes::merge(self.start(&env).await?, &env);
+        let mut lane = lanes::merge(profile::measured(Step::current(), self.start(env).await?), env);
         let Output::Shuffle { keys, consumers, offer } = output else {
             while let Some(batch) = lane.try_next().await? {
                 outbox.report(&env.context.progress, &Message::Rows(batch)).await?;

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::KeyTable;
 use super::memory::Memory;
-use super::{execute, lanes};
+use super::{execute, lanes, profile};
 use crate::batch::Batch;
 use crate::optimize::Rewriter;
 use crate::plan::{Id, Ids, Plan};
@@ -91,7 +91,7 @@ impl Env {
         &self,
         task: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
-        let task = AbortOnDropHandle::new(self.resources.pool.spawn(task));
+        let task = AbortOnDropHandle::new(self.resources.pool.spawn(profile::timed(profile::Step::current(), task)));
         async { task.await.map_err(crashed)? }
     }
 

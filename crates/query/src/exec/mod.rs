@@ -17,6 +17,7 @@ mod limit;
 mod memory;
 mod predicate;
 mod probe;
+pub(crate) mod profile;
 mod program;
 mod scan;
 mod sort;
@@ -31,7 +32,7 @@ use std::sync::Arc;
 pub(crate) use buckets::Run;
 pub(crate) use env::{Env, Resources};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 pub(crate) use lanes::Lane;
 use pando_functions::columns::Number;
 use pando_types::Result;
@@ -97,8 +98,8 @@ pub(crate) fn execute(plan: Plan, env: &Arc<Env>) -> BoxFuture<'static, Result<V
 }
 
 fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'static, Result<Vec<Lane>>> {
-    let env = env.clone();
-    async move {
+    let (env, step) = (env.clone(), profile::Step::begin(|| plan.label()));
+    let start = async move {
         let (env, outputs, sets) = (&env, plan.outputs(), Sets::of(&plan.node, &env).await?);
         let Plan { node, mut inputs } = plan;
         let lanes = match node {
@@ -127,8 +128,11 @@ fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'st
         };
         let picked = positions(&outputs, wanted.iter().map(|wanted| &wanted.slot));
         Ok(lanes::map(lanes, move |batch| Ok(batch.pick(&picked))))
+    };
+    match step {
+        Some(_) => profile::timed(step.clone(), start).map_ok(|lanes| profile::measured(step, lanes)).boxed(),
+        None => start.boxed(),
     }
-    .boxed()
 }
 
 async fn filter(

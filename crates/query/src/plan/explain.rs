@@ -14,6 +14,16 @@ impl Plan {
     pub fn explain(&self) -> Vec<String> {
         Printer::default().lines(self, false)
     }
+
+    /// The line of the top operator, if it has one. A filter on a scan runs within the scan.
+    pub fn label(&self) -> Option<String> {
+        let mut printer = Printer::default();
+        let below: Vec<_> = self.inputs.iter().flat_map(|input| printer.lines(input, false)).collect();
+        let own = printer.describe(&self.node)?;
+        let is_within_scan =
+            matches!((&self.node, &self.inputs[..]), (Node::Filter(_), [Plan { node: Node::Scan(_), .. }]));
+        Some(if is_within_scan { format!("{}: {own}", below[0]) } else { own })
+    }
 }
 
 /// Knows what to call each column that has been defined so far.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pando_types::{Error, ErrorKind, Result, error, fail};
@@ -204,7 +205,10 @@ impl Table {
         if way == Way::Fetch {
             let _slot = self.host.fetches.acquire().await;
             if self.look(is_listed) {
-                self.fetch(record.id, &record.name, &record.holders).await?;
+                let (fetched, counters) =
+                    (self.fetch(record.id, &record.name, &record.holders).await, self.host.counters());
+                if fetched.is_ok() { &counters.fetches } else { &counters.failed_fetches }.fetch_add(1, Relaxed);
+                fetched?;
                 // Until the log hears of it, a second copy does not count.
                 self.report_now.notify_one();
             }
@@ -224,7 +228,11 @@ impl Table {
         let Some((sources, steps)) = inputs else { return Ok(()) };
         let promised =
             record.recipe.as_ref().is_some_and(|recipe| recipe.merge.as_ref().is_none_or(|kind| kind.requested));
+        let is_merge = record.recipe.as_ref().is_some_and(|recipe| recipe.merge.is_some());
+        let (counters, rows) = (self.host.counters(), sources.iter().map(|part| part.rows()).sum());
         self.make(record, sources, steps).await?;
+        if is_merge { &counters.merges } else { &counters.mutated_parts }.fetch_add(1, Relaxed);
+        counters.merged_rows.fetch_add(if is_merge { rows } else { 0 }, Relaxed);
         if promised {
             self.report_now.notify_one();
         }

@@ -19,4 +19,4 @@ pub use blocking::{BodyReader, ByteStream, read_on_thread};
 pub use format::Format;
 pub use input::{Decoder, Evaluate, InputBlock, InputColumn, declared_fields, decode};
 pub use options::{Options, SETTINGS};
-pub use output::{Encoder, Statistics};
+pub use output::{Encoder, Epilogue};

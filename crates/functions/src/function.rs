@@ -44,6 +44,12 @@ impl Function {
             }
         }
         call.has_nullable = nullable;
+        // These would read the four bytes that hold a BFloat16, and not its two.
+        if matches!(entry.listing.family, "Hashes" | "Encodings" | "Bits")
+            && call.types().any(|ty| ty.holds(&|ty| *ty.base() == DataType::BFloat16))
+        {
+            return Err(call.illegal());
+        }
         let kernel = match passes_nulls_on && call.types().any(|ty| *ty == DataType::Nothing) {
             true => Kernel::constant(DataType::Nothing, 0u8)?,
             false => (entry.resolve)(&call)?,

@@ -274,6 +274,15 @@ impl Job {
         self.ticket.process.tally.written_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 
+    /// The statement without its passwords and rows.
+    pub fn text(&self) -> &str {
+        &self.ticket.process.text
+    }
+
+    pub fn elapsed(&self) -> std::time::Duration {
+        self.ticket.process.tally.began.elapsed()
+    }
+
     /// Rows and bytes.
     pub fn written(&self) -> (u64, u64) {
         let tally = &self.ticket.process.tally;

@@ -42,7 +42,8 @@ pub use insert::{Insertion, Receipt};
 pub use job::{Job, Request, Response};
 pub use node::Node;
 pub use session::Session;
-pub use settings::is_setting;
+pub use settings::{HTTP_HEADERS_PROGRESS_INTERVAL_MS, SEND_PROGRESS_IN_HTTP_HEADERS};
+pub use settings::{LOG_LEVELS, SEND_LOGS_LEVEL, is_setting};
 
 /// The version of ClickHouse whose behaviour Pando has. Clients choose features by it.
 pub const VERSION: &str = "26.12.1.1";

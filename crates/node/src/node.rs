@@ -46,6 +46,8 @@ pub struct Node {
     pub(crate) shared: Option<Shared>,
     pub(crate) processes: Arc<Processes>,
     pub(crate) sessions: NamedSessions,
+    /// For inserts into table functions, which leave nothing in its spool.
+    pub(crate) functions_outbox: tokio::sync::OnceCell<Arc<crate::insert::Outbox>>,
     pub(crate) started: Instant,
     network: Arc<HttpNetwork>,
     stop: CancellationToken,
@@ -108,6 +110,7 @@ impl Node {
             }),
             processes: Arc::default(),
             sessions: NamedSessions::default(),
+            functions_outbox: tokio::sync::OnceCell::new(),
             started: Instant::now(),
             config: RwLock::new(Arc::new(config)),
             stop: CancellationToken::new(),
@@ -127,6 +130,7 @@ impl Node {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        join_all(self.functions_outbox.get().map(|outbox| outbox.close())).await;
         join_all(self.catalog.state().tables.values().map(|relation| relation.backing.close())).await;
     }
 

@@ -1,10 +1,8 @@
 //! Small results that the node makes itself: system tables, and the answers to `DESCRIBE` and its kin.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use pando_query::{BatchStream, QueryResult, Table};
+use pando_query::{BatchStream, Ending, QueryResult, Table};
 use pando_types::{DataType, Field, Result, Value, arrow_schema, batch_of};
 
 pub struct Rows {
@@ -46,7 +44,7 @@ impl Rows {
     }
 
     pub fn into_result(self) -> QueryResult {
-        QueryResult { fields: self.fields, batches: stream::iter([Ok(self.batch)]).boxed(), totals: Arc::default() }
+        QueryResult { fields: self.fields, batches: stream::iter([Ok(self.batch)]).boxed(), ending: Ending::default() }
     }
 }
 

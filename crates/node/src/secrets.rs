@@ -42,7 +42,11 @@ impl Hider {
                 if let InsertTarget::Function(function) = target {
                     self.function(function);
                 }
-                if let InsertSource::Query(query) = source { self.query(query) } else { Ok(()) }
+                if let InsertSource::Query(query) | InsertSource::Input { query, .. } = source {
+                    self.query(query)
+                } else {
+                    Ok(())
+                }
             }
             StatementKind::CreateTable(create) => {
                 create.function.iter_mut().for_each(|function| self.function(function));

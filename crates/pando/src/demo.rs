@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::TryStreamExt;
-use pando_formats::{Encoder, Options, Statistics};
+use pando_formats::{Encoder, Epilogue, Options};
 use pando_node::{Node, Request, Response, Session};
 use pando_types::Result;
 
@@ -88,7 +88,7 @@ async fn execute(session: &Session, sql: &str, format: &str) -> Result<String> {
             while let Some(batch) = result.batches.try_next().await? {
                 encoder.write(&batch, &mut out)?;
             }
-            encoder.finish(None, &Statistics::default(), &mut out)?;
+            encoder.finish(Epilogue::default(), &mut out)?;
         }
         Response::Inserted(receipt) => receipt.answered(),
         Response::Done | Response::Insert(_) => {}

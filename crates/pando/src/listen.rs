@@ -145,9 +145,12 @@ impl Service {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: SocketAddr) -> Result<()> {
+        let early = http::EarlyHeaders::default();
+        let for_requests = early.clone();
         let service = TowerToHyperService::new(self.router.map_request(
             move |mut request: hyper::Request<hyper::body::Incoming>| {
                 request.extensions_mut().insert(ConnectInfo(peer));
+                request.extensions_mut().insert(for_requests.clone());
                 request
             },
         ));
@@ -161,6 +164,7 @@ impl Service {
                     .header_read_timeout(idle)
                     .max_buf_size(HTTP_BUFFER_BYTES)
                     .title_case_headers(true);
+                let stream = early.around(stream);
                 builder.serve_connection(TokioIo::new(stream), service).await.map_err(|error| failed(&error))
             }
             Port::Interserver => {

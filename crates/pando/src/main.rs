@@ -6,6 +6,7 @@ mod http;
 mod listen;
 mod local_cluster;
 mod native;
+mod report;
 mod server;
 mod status;
 

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use itertools::Itertools;
-use pando_formats::{Encoder, Options, Statistics};
+use pando_formats::{Encoder, Epilogue, Options};
 use pando_sql::Quoted;
 use pando_types::{Result, Settings, TimeZone, Value, arrow_schema, batch_of, fail};
 
@@ -46,7 +46,7 @@ pub async fn run(Arguments { connection, cluster, .. }: Arguments) -> Result<()>
     let (options, mut table) = (Options::new(&Settings::default(), TimeZone::UTC)?, Vec::new());
     let mut encoder = Encoder::new("PrettyCompactNoEscapes".parse()?, &fields, &options)?;
     encoder.write(&batch_of(arrow_schema(&fields), shown.to_vec(), nodes.num_rows())?, &mut table)?;
-    encoder.finish(None, &Statistics::default(), &mut table)?;
+    encoder.finish(Epilogue::default(), &mut table)?;
     print!("{}", printable(&table));
 
     let [work, problems] = [&lists[0], &lists[1]].map(|list| lines_of(&Value::all_of(list)));

@@ -33,6 +33,7 @@ pub fn span_of(query_id: &str) -> tracing::Span {
 pub struct Progress {
     read_rows: AtomicU64,
     read_bytes: AtomicU64,
+    expected_rows: AtomicU64,
     notices: Mutex<Vec<String>>,
 }
 
@@ -40,6 +41,16 @@ impl Progress {
     pub fn add_read(&self, rows: u64, bytes: u64) {
         self.read_rows.fetch_add(rows, Ordering::Relaxed);
         self.read_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// A source that knows its size tells it before it is read.
+    pub fn expect_rows(&self, rows: u64) {
+        self.expected_rows.update(Ordering::Relaxed, Ordering::Relaxed, |known| known.saturating_add(rows));
+    }
+
+    /// The rows that the query is known so far to have to read. It never falls.
+    pub fn total_rows(&self) -> u64 {
+        self.expected_rows.load(Ordering::Relaxed).max(self.read_rows())
     }
 
     pub fn read_rows(&self) -> u64 {

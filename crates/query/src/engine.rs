@@ -1,6 +1,7 @@
 //! The way in: binds a query, runs it on the engine's own threads, and streams its rows.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -15,7 +16,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::bind::{Binder, Bound};
 use crate::exec::profile::{self, Step};
-use crate::exec::{Env, Resources, execute, lanes};
+use crate::exec::{BeforeLimit, Env, Resources, execute, lanes};
 use crate::expressions::TableExpressions;
 use crate::plan::Plan;
 use crate::{BatchStream, Gate, QueryContext, distribute};
@@ -50,8 +51,18 @@ impl Drop for Threads {
 pub struct QueryResult {
     pub fields: Vec<Field>,
     pub batches: BatchStream,
-    /// The row of `WITH TOTALS`, which is there once the batches have ended.
+    pub ending: Ending,
+}
+
+/// What is known of a result once its batches have ended.
+#[derive(Default)]
+pub struct Ending {
+    /// The row of `WITH TOTALS`.
     pub totals: Arc<OnceLock<RecordBatch>>,
+    /// The least and the greatest value of each column, if they were asked for.
+    pub extremes: Arc<OnceLock<RecordBatch>>,
+    /// For a query with a `LIMIT`: without it, there would be at least this many rows.
+    pub rows_before_limit: Option<Arc<AtomicU64>>,
 }
 
 fn bind(query: &Query, env: &Arc<Env>) -> Result<(Plan, Vec<Field>)> {
@@ -86,10 +97,12 @@ impl Engine {
         let (plan, fields) = env
             .blocking(move |env| bind(&query, env).and_then(|(plan, fields)| Ok((env.prepare(plan)?, fields))))
             .await?;
-        let (schema, totals) = (arrow_schema(&fields), env.totals.clone());
+        let counter = BeforeLimit::of(&plan).map(|counter| env.before_limit.get_or_init(|| counter).rows.clone());
+        let ending = Ending { totals: env.totals.clone(), rows_before_limit: counter, ..Ending::default() };
+        let schema = arrow_schema(&fields);
         let lane = lanes::merge(env.spawn(execute(plan, &env)).await?, &env);
         let batches = lanes::holding(lane, env).map(move |batch| batch?.into_record_batch(&schema)).boxed();
-        Ok(QueryResult { fields, batches, totals })
+        Ok(QueryResult { fields, batches, ending })
     }
 
     pub async fn describe(&self, query: &Query, context: QueryContext) -> Result<Vec<Field>> {

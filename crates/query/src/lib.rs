@@ -29,7 +29,7 @@ mod settings;
 pub use catalog::{BatchStream, Catalog, DistributedSource, Gate, PartSource, RowSource, SHARD_NUMBER, Source, Table};
 pub use context::{Progress, QueryContext, span_of};
 pub use distribute::shards_of;
-pub use engine::{Engine, EngineConfig, QueryResult};
+pub use engine::{Ending, Engine, EngineConfig, QueryResult};
 pub use exec::required_values;
 pub use pando_functions::{function_names, supertype};
 pub use settings::SETTINGS;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 use pando_coordination::{self as coordination, Conflict, Coordinator, Op, escape};
-use pando_storage::{DefaultKind, TableSchema};
+use pando_storage::{Column, DefaultKind, TableSchema};
 use pando_types::{Result, error, fail};
 
 use crate::fold::{Change, Entry, MutationRecord, Progress, State};
@@ -125,7 +125,7 @@ impl Layout {
             Op::create(self.node("snapshot"), pointer),
             Op::create(self.incarnation(state.incarnation), ""),
             Op::create(self.entry(state.position), first.to_text()?),
-            Op::create(self.node("columns"), columns_text(&state.schema)),
+            Op::create(self.node("columns"), columns_text(&state.schema.columns)),
             Op::create(self.node("metadata"), metadata_text(&state.schema)),
         ]);
         operations.extend(state.members.keys().map(|name| Op::create(self.of_replica("replicas", name), "")));
@@ -246,7 +246,7 @@ impl Layout {
                 }
                 Change::Leave { replica } => operations.push(Op::delete(self.of_replica("replicas", replica))),
                 Change::Schema(schema) => operations.extend([
-                    Op::set(self.node("columns"), columns_text(schema)),
+                    Op::set(self.node("columns"), columns_text(&schema.columns)),
                     Op::set(self.node("metadata"), metadata_text(schema)),
                 ]),
                 Change::Mutation(mutation) => {
@@ -265,19 +265,27 @@ pub fn is_taken(error: &coordination::Error) -> bool {
     matches!(error, coordination::Error::Conflict { kind: Conflict::Exists, .. })
 }
 
-pub fn columns_text(schema: &TableSchema) -> String {
-    let lines = schema.columns.iter().map(|column| {
+/// Columns as ClickHouse describes them, in the coordinator and to its clients.
+pub fn columns_text(columns: &[Column]) -> String {
+    let escaped = |text: &str, quote| {
+        let mut bytes = Vec::new();
+        pando_types::text::escape(text.as_bytes(), quote, &mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    let lines = columns.iter().map(|column| {
         let default = column.default.as_ref().map(|default| {
             let kind = match default.kind {
                 DefaultKind::Default => "DEFAULT",
                 DefaultKind::Materialized => "MATERIALIZED",
                 DefaultKind::Alias => "ALIAS",
+                DefaultKind::Ephemeral => "EPHEMERAL",
             };
-            format!("\t{kind}\t{}", default.expression)
+            format!("\t{kind}\t{}", escaped(&default.expression, b'\''))
         });
-        format!("`{}` {}{}\n", column.name.escape_debug(), column.ty, default.unwrap_or_default())
+        let (name, ty) = (escaped(&column.name, b'`'), escaped(&column.ty.to_string(), b'\''));
+        format!("`{name}` {ty}{}\n", default.unwrap_or_default())
     });
-    format!("columns format version: 1\n{} columns:\n{}", schema.columns.len(), lines.format(""))
+    format!("columns format version: 1\n{} columns:\n{}", columns.len(), lines.format(""))
 }
 
 pub fn metadata_text(schema: &TableSchema) -> String {

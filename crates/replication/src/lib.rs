@@ -54,6 +54,7 @@ pub use exchange::{ExchangeKey, HttpNetwork};
 pub use fold::Step;
 pub use host::{Counters, Environment, Host, HostConfig, RealEnvironment, Tuning};
 pub use identity::{Delivery, InsertId, Matching};
+pub use layout::columns_text;
 pub use names::{Id, PartId, PartName};
 pub use ranges::Ranges;
 pub use table::status;

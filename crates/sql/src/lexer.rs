@@ -11,6 +11,9 @@ const SYMBOLS: &[&str] = &[
     "/", "%", "=", "<", ">", "?", ":",
 ];
 
+const OPEN_COMMENT: &str = "the comment is not closed";
+const OPEN_QUOTE: &str = "the quote is not closed";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum TokenKind {
     /// A keyword or a bare name. No word is reserved.
@@ -97,7 +100,7 @@ impl<'a> Lexer<'a> {
                 [0xC2, 0xA0, ..] => self.offset += 2,
                 [0xEF, 0xBB, 0xBF, ..] => self.offset += 3,
                 [b'-', b'-', ..] | [b'/', b'/', ..] | [b'#', b' ' | b'!', ..] => self.skip_while(|byte| byte != b'\n'),
-                [b'/', b'*', ..] => self.offset += comment_length(self.rest()).ok_or("the comment is not closed")?,
+                [b'/', b'*', ..] => self.offset += comment_length(self.rest()).ok_or(OPEN_COMMENT)?,
                 _ => return Ok(()),
             }
         }
@@ -168,7 +171,7 @@ impl<'a> Lexer<'a> {
     /// The text between two of the quote that comes next.
     fn quoted(&mut self) -> Result<Vec<u8>, &'static str> {
         let (text, length) = unquote(self.rest()).map_err(|error| match error.code {
-            ErrorCode::CANNOT_PARSE_QUOTED_STRING => "the quote is not closed",
+            ErrorCode::CANNOT_PARSE_QUOTED_STRING => OPEN_QUOTE,
             _ => "an escape sequence is incomplete",
         })?;
         self.offset += length;
@@ -208,4 +211,25 @@ fn comment_length(text: &[u8]) -> Option<usize> {
         };
     }
     Some(offset)
+}
+
+/// Where the first statement of a script ends: after its `;`. `None` if it has none outside quotes and comments.
+pub fn statement_end(script: &[u8]) -> Option<usize> {
+    let mut lexer = Lexer::new(script);
+    let mut tokens = std::iter::repeat_with(|| lexer.next_token()).take_while(|token| token.kind != TokenKind::End);
+    tokens.find(|token| token.kind == TokenKind::Symbol(";")).map(|token| token.end)
+}
+
+/// Whether the text has nothing but spaces, comments and semicolons.
+pub fn is_blank(text: &[u8]) -> bool {
+    let mut lexer = Lexer::new(text);
+    let mut kinds = std::iter::repeat_with(|| lexer.next_token().kind);
+    kinds.find(|kind| *kind != TokenKind::Symbol(";")) == Some(TokenKind::End)
+}
+
+/// Whether the text ends within quotes or a comment.
+pub fn is_unclosed(text: &[u8]) -> bool {
+    let mut lexer = Lexer::new(text);
+    let mut kinds = std::iter::repeat_with(|| lexer.next_token().kind).take_while(|kind| *kind != TokenKind::End);
+    kinds.any(|kind| matches!(kind, TokenKind::Invalid(OPEN_COMMENT | OPEN_QUOTE)))
 }

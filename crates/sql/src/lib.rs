@@ -22,6 +22,7 @@ mod print;
 mod visit;
 
 pub use ast::*;
+pub use lexer::{is_blank, is_unclosed, statement_end};
 pub use parser::{
     MAX_DEPTH, Parameters, parse_expression, parse_expression_with, parse_query, parse_statement, parse_statement_with,
 };

@@ -4,7 +4,7 @@ use pando_types::Result;
 
 use crate::{
     ColumnMatcher, ColumnTransformer, Expr, ExprKind, FrameBound, GroupBy, Join, JoinConstraint, OrderBy, Query,
-    Select, TableRef, TableSource, Window, With,
+    Select, TableFunction, TableName, TableRef, TableSource, Window, With,
 };
 
 /// Each method is called for a node before its children, and by default goes on to them. An implementation does that
@@ -74,6 +74,25 @@ impl OrderBy {
 }
 
 impl Query {
+    /// Puts a table in the place of each `input(…)`, and returns those calls.
+    pub fn replace_inputs(&mut self, stand_in: &TableName) -> Vec<TableFunction> {
+        struct Replacer<'a>(&'a TableName, Vec<TableFunction>);
+        impl VisitMut for Replacer<'_> {
+            fn table(&mut self, table: &mut TableRef) -> Result<()> {
+                if let TableSource::Function(call) = &table.source
+                    && call.name.eq_ignore_ascii_case("input")
+                {
+                    self.1.push(call.clone());
+                    table.source = TableSource::Table(self.0.clone());
+                }
+                table.walk(self)
+            }
+        }
+        let mut replacer = Replacer(stand_in, Vec::new());
+        replacer.query(self).expect("replacing cannot fail");
+        replacer.1
+    }
+
     pub fn walk(&mut self, visitor: &mut impl VisitMut) -> Result<()> {
         match self {
             Self::Select(select) => visitor.select(select),

@@ -56,6 +56,7 @@ pub use predicate::{Mapping, Predicate, RisingFunction, Subject, Test};
 pub use read::{Morsel, MorselReader, Snapshot, SnapshotPart};
 pub use rows::plain_bytes;
 pub use schema::{
-    Column, ColumnDefault, ColumnId, DefaultKind, MergeRule, RowTtl, SkipIndex, SkipIndexKind, TableSchema,
+    Column, ColumnDefault, ColumnId, Constraint, DefaultKind, MergeRule, Projection, RowTtl, SkipIndex, SkipIndexKind,
+    TableSchema,
 };
 pub use sort::{Direction, Given, SortKey};

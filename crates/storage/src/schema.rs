@@ -28,6 +28,26 @@ pub struct TableSchema {
     pub indexes: Vec<SkipIndex>,
     pub settings: BTreeMap<String, String>,
     pub comment: Option<String>,
+    #[serde(default)]
+    pub constraints: Vec<Constraint>,
+    #[serde(default)]
+    pub projections: Vec<Projection>,
+}
+
+/// Holds for inserted rows. Rows that are already stored, and mutations, are not held to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub name: String,
+    /// Otherwise it is only assumed.
+    pub is_checked: bool,
+    pub condition: String,
+}
+
+/// Kept only to be shown. A projection never changes an answer, so nothing is stored for one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Projection {
+    pub name: String,
+    pub query: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +76,8 @@ pub enum DefaultKind {
     Materialized,
     /// Computed by each query, never stored, and left out of `*`.
     Alias,
+    /// Given by an insert for other columns' defaults to read, and then dropped.
+    Ephemeral,
 }
 
 /// What a merge does with rows whose sorting keys are equal.
@@ -137,7 +159,11 @@ impl Column {
     }
 
     pub fn is_stored(&self) -> bool {
-        self.default.as_ref().is_none_or(|default| default.kind != DefaultKind::Alias)
+        self.default.as_ref().is_none_or(|default| !matches!(default.kind, DefaultKind::Alias | DefaultKind::Ephemeral))
+    }
+
+    pub fn is_ephemeral(&self) -> bool {
+        self.default.as_ref().is_some_and(|default| default.kind == DefaultKind::Ephemeral)
     }
 
     /// Whether `SELECT *` shows it and `INSERT` takes it.
@@ -153,6 +179,15 @@ impl TableSchema {
 
     pub fn stored_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|column| column.is_stored())
+    }
+
+    /// The table as an insert sees it, for which an ephemeral column is as real as any other.
+    pub fn while_inserting(&self) -> Self {
+        let mut schema = self.clone();
+        for default in schema.columns.iter_mut().filter(|column| column.is_ephemeral()).flat_map(|it| &mut it.default) {
+            default.kind = DefaultKind::Default;
+        }
+        schema
     }
 
     pub fn take_id(&mut self) -> ColumnId {

@@ -22,6 +22,8 @@ pub enum DataType {
     Int16,
     Int32,
     Int64,
+    /// Held as a `Float32` whose lower 16 bits are zero.
+    BFloat16,
     Float32,
     Float64,
     Decimal {
@@ -232,7 +234,7 @@ impl DataType {
     }
 
     pub fn is_float(&self) -> bool {
-        matches!(self.base(), Self::Float32 | Self::Float64)
+        matches!(self.base(), Self::BFloat16 | Self::Float32 | Self::Float64)
     }
 
     /// Whether its values can be taken as true or false.
@@ -323,7 +325,7 @@ impl DataType {
                 Arrow::Int64
             }
             Self::Decimal { .. } => Arrow::Decimal128(MAX_DECIMAL_PRECISION, 0),
-            Self::Float32 => Arrow::Float32,
+            Self::BFloat16 | Self::Float32 => Arrow::Float32,
             Self::Float64 => Arrow::Float64,
             Self::String | Self::FixedString(_) | Self::Uuid | Self::IPv6 | Self::AggregateFunction { .. } => {
                 Arrow::BinaryView
@@ -355,6 +357,15 @@ impl DataType {
             },
         }
     }
+}
+
+/// The bits of the `BFloat16` that a number becomes. As in ClickHouse, the rest are cut off and not rounded.
+pub fn to_bfloat16(number: f32) -> u16 {
+    (number.to_bits() >> 16) as u16
+}
+
+pub fn from_bfloat16(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
 }
 
 /// A struct's children are named by position, so that tuples which differ only in names share an Arrow form.

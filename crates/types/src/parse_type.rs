@@ -265,6 +265,7 @@ fn without_arguments(name: &str) -> Result<DataType> {
         "int16" | "smallint" => T::Int16,
         "int32" | "int" | "integer" | "mediumint" => T::Int32,
         "int64" | "bigint" => T::Int64,
+        "bfloat16" => T::BFloat16,
         "float32" | "float" | "real" => T::Float32,
         "float64" | "double" => T::Float64,
         "decimal" | "numeric" | "dec" => T::Decimal { precision: 10, scale: 0 },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, UInt64Array, make_view, new_empty_array};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType as ArrowType, Int16Type, UInt64Type};
+use arrow::datatypes::{DataType as ArrowType, Float32Type, Int16Type, UInt16Type, UInt64Type};
 use itertools::Itertools;
 use pando_types::{DataType, Field, Result, fail, list_array, tuple_array, with_nulls};
 
@@ -76,6 +76,10 @@ fn column(input: &mut dyn BufRead, ty: &DataType, rows: usize) -> Result<ArrayRe
                 input.exactly(rows)?;
             }
             tuple_array(elements.iter().map(|element| column(input, &element.ty, rows)).try_collect()?, rows)
+        }
+        DataType::BFloat16 => {
+            let bits = column(input, &DataType::UInt16, rows)?;
+            Ok(Arc::new(bits.as_primitive::<UInt16Type>().unary::<_, Float32Type>(pando_types::from_bfloat16)))
         }
         _ if let Some(element) = ty.element() => {
             let ends = column(input, &DataType::UInt64, rows)?;

@@ -55,6 +55,10 @@ fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
                 .zip(values.as_struct().columns())
                 .try_for_each(|(element, values)| column(&element.ty, values, out))?;
         }
+        DataType::BFloat16 => {
+            let numbers = values.as_primitive::<arrow::datatypes::Float32Type>().values();
+            out.extend(numbers.iter().flat_map(|&number| pando_types::to_bfloat16(number).to_le_bytes()));
+        }
         _ if let Some(element) = ty.element() => {
             let list = values.as_list::<i32>();
             let (start, end) = (list.offsets()[0], list.offsets()[list.len()]);

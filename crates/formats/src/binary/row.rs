@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use arrow::datatypes::DataType as ArrowType;
-use pando_types::{DataType, Result, Value};
+use pando_types::{DataType, Result, Value, from_bfloat16, to_bfloat16};
 
 use super::{ReadExt, WriteExt, fixed_length, flip_if_uuid};
 
@@ -26,6 +26,7 @@ pub fn read(input: &mut dyn BufRead, ty: &DataType) -> Result<Value> {
             }
             Value::Array(members)
         }
+        (DataType::BFloat16, _) => from_bfloat16(u16::from_le_bytes(input.array()?)).into(),
         (_, ArrowType::Float32) => f32::from_le_bytes(input.array()?).into(),
         (_, ArrowType::Float64) => f64::from_le_bytes(input.array()?).into(),
         (_, arrow) if let Some(width) = arrow.primitive_width() => {
@@ -57,6 +58,7 @@ pub fn write(ty: &DataType, value: &Value, out: &mut Vec<u8>) {
             out.varint(members.len() as u64);
             members.iter().for_each(|member| write(&element, member, out));
         }
+        (DataType::BFloat16, Value::Float(number)) => out.extend(to_bfloat16(*number as f32).to_le_bytes()),
         (DataType::Float32, Value::Float(number)) => out.extend((*number as f32).to_le_bytes()),
         (_, Value::Float(number)) => out.extend(number.to_le_bytes()),
         (_, Value::Bytes(bytes)) if let Some(length) = fixed_length(ty) => {

@@ -8,7 +8,7 @@ use arrow::ipc::writer::{FileWriter, StreamWriter};
 use itertools::Itertools;
 use pando_types::{Field, Result, batch_of, default_array};
 
-use super::{Statistics, WriteRows};
+use super::{Epilogue, WriteRows};
 use crate::Options;
 use crate::columnar::{Export, WriteBatches, parquet};
 use crate::format::Family;
@@ -63,7 +63,7 @@ impl WriteRows for Writer {
         Ok(())
     }
 
-    fn finish(&mut self, _: Option<&[ArrayRef]>, _: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+    fn finish(&mut self, _: &Epilogue, out: &mut Vec<u8>) -> Result<()> {
         out.append(self.target.put(None)?);
         Ok(())
     }

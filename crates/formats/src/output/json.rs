@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use pando_types::text::JsonStyle;
 use pando_types::{Field, Result, Value};
 
-use super::{Statistics, WriteRows};
+use super::{Epilogue, WriteRows};
 use crate::Options;
 use crate::format::Header;
 use crate::options::{JSON_ESCAPE_SLASHES, JSON_QUOTE_64BIT, JSON_QUOTE_DECIMALS, JSON_QUOTE_DENORMALS};
@@ -108,23 +108,28 @@ impl WriteRows for Writer {
         Ok(())
     }
 
-    fn finish(&mut self, totals: Option<&[ArrayRef]>, statistics: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+    fn finish(&mut self, epilogue: &Epilogue, out: &mut Vec<u8>) -> Result<()> {
+        let Epilogue { totals, extremes, rows_before_limit, elapsed, rows_read, bytes_read } = epilogue;
         if !self.document {
             return Ok(());
         }
         out.extend(b"\n\t],\n\n");
         if let Some(totals) = totals {
             out.extend(if self.compact { &b"\t\"totals\": "[..] } else { b"\t\"totals\":\n\t" });
-            self.row(totals, 0, ["{\n\t\t", ",\n\t\t", "\n\t}"], out);
+            self.row(totals.columns(), 0, ["{\n\t\t", ",\n\t\t", "\n\t}"], out);
             out.extend(b",\n\n");
         }
-        let Statistics { elapsed, rows_read, bytes_read } = statistics;
-        write!(
-            out,
-            "\t\"rows\": {},\n\n\t\"statistics\":\n\t{{\n\t\t\"elapsed\": {},\n",
-            self.rows,
-            elapsed.as_secs_f64()
-        )?;
+        if let Some(extremes) = extremes {
+            list(["\t\"extremes\":\n\t{\n", ",\n", "\n\t},\n\n"], [(0, "min"), (1, "max")], out, |(row, name), out| {
+                out.extend(format!("\t\t\"{name}\":{}", if self.compact { " " } else { "\n\t\t" }).bytes());
+                self.row(extremes.columns(), row, ["{\n\t\t\t", ",\n\t\t\t", "\n\t\t}"], out);
+            });
+        }
+        write!(out, "\t\"rows\": {},\n\n", self.rows)?;
+        if let Some(rows) = rows_before_limit {
+            write!(out, "\t\"rows_before_limit_at_least\": {rows},\n\n")?;
+        }
+        write!(out, "\t\"statistics\":\n\t{{\n\t\t\"elapsed\": {},\n", elapsed.as_secs_f64())?;
         Ok(write!(out, "\t\t\"rows_read\": {rows_read},\n\t\t\"bytes_read\": {bytes_read}\n\t}}\n}}\n")?)
     }
 }

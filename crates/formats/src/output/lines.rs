@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use pando_types::{DataType, Field, Result, TimeZone, text};
 
-use super::{Statistics, WriteRows};
+use super::{Epilogue, WriteRows};
 use crate::format::{Family, Header};
 use crate::options::{CSV_CRLF, CSV_NULL, TSV_CRLF, TSV_NULL};
 use crate::{Format, Options};
@@ -152,11 +152,13 @@ impl WriteRows for Writer {
         Ok(())
     }
 
-    fn finish(&mut self, totals: Option<&[ArrayRef]>, _: &Statistics, out: &mut Vec<u8>) -> Result<()> {
-        let Some(totals) = totals.filter(|_| matches!(self.format.family, Family::Csv | Family::Tsv { .. })) else {
-            return Ok(());
-        };
-        out.push(b'\n');
-        self.write(totals, 1, out)
+    fn finish(&mut self, Epilogue { totals, extremes, .. }: &Epilogue, out: &mut Vec<u8>) -> Result<()> {
+        if matches!(self.format.family, Family::Csv | Family::Tsv { .. }) {
+            for rows in totals.iter().chain(extremes) {
+                out.push(b'\n');
+                self.write(rows.columns(), rows.num_rows(), out)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -15,9 +15,13 @@ use crate::binary::{WriteExt, native_write, row};
 use crate::format::{Family, Header};
 use crate::{Format, Options};
 
-/// What the JSON formats report after the rows.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Statistics {
+/// What follows a result's rows. A format leaves out what it has no place for.
+#[derive(Clone, Debug, Default)]
+pub struct Epilogue {
+    pub totals: Option<RecordBatch>,
+    /// Two rows: the least values, and the greatest.
+    pub extremes: Option<RecordBatch>,
+    pub rows_before_limit: Option<u64>,
     pub elapsed: Duration,
     pub rows_read: u64,
     pub bytes_read: u64,
@@ -28,8 +32,7 @@ trait WriteRows: Send {
 
     fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()>;
 
-    /// Formats that have no place for `totals` leave them out.
-    fn finish(&mut self, _totals: Option<&[ArrayRef]>, _statistics: &Statistics, _out: &mut Vec<u8>) -> Result<()> {
+    fn finish(&mut self, _epilogue: &Epilogue, _out: &mut Vec<u8>) -> Result<()> {
         Ok(())
     }
 }
@@ -71,9 +74,11 @@ impl Encoder {
         if batch.num_rows() == 0 { Ok(()) } else { self.writer.write(batch.columns(), batch.num_rows(), out) }
     }
 
-    pub fn finish(mut self, totals: Option<&RecordBatch>, statistics: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+    pub fn finish(mut self, mut epilogue: Epilogue, out: &mut Vec<u8>) -> Result<()> {
         self.start(out);
-        self.writer.finish(totals.filter(|totals| totals.num_rows() > 0).map(RecordBatch::columns), statistics, out)
+        epilogue.totals.take_if(|totals| totals.num_rows() != 1);
+        epilogue.extremes.take_if(|extremes| extremes.num_rows() != 2);
+        self.writer.finish(&epilogue, out)
     }
 }
 

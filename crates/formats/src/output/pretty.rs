@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
 use pando_types::{DataType, Field, Result, TimeZone, text};
 
-use super::{Statistics, WriteRows};
+use super::{Epilogue, WriteRows};
 use crate::Options;
 use crate::format::Grid;
 use crate::options::{PRETTY_MAX_ROWS, PRETTY_ROW_NUMBERS};
@@ -108,7 +108,7 @@ impl WriteRows for Writer {
         Ok(())
     }
 
-    fn finish(&mut self, totals: Option<&[ArrayRef]>, _: &Statistics, out: &mut Vec<u8>) -> Result<()> {
+    fn finish(&mut self, Epilogue { totals, extremes, .. }: &Epilogue, out: &mut Vec<u8>) -> Result<()> {
         match self.grid {
             _ if self.shown.is_empty() => {}
             Some(grid) => self.table(grid, &self.shown, out)?,
@@ -122,11 +122,21 @@ impl WriteRows for Writer {
         if self.total_rows > self.shown.len() {
             writeln!(out, "\nShowed {} out of {} rows.", self.shown.len(), self.total_rows)?;
         }
-        let Some(totals) = totals.map(|totals| self.cells(totals, 0)) else { return Ok(()) };
-        out.extend(if self.grid.is_some() { &b"\nTotals:\n"[..] } else { b"\n\n" });
-        match self.grid {
-            Some(grid) => self.table(grid, &[totals], out),
-            None => self.vertical("Totals:", &totals, out),
+        let sections = [(totals, "Totals:", &["Totals:"][..]), (extremes, "Extremes:", &["Min:", "Max:"])];
+        out.extend((self.grid.is_none() && (totals.is_some() || extremes.is_some())).then_some(b'\n'));
+        for (batch, title, row_titles) in sections {
+            let Some(batch) = batch else { continue };
+            let rows = (0..batch.num_rows()).map(|row| self.cells(batch.columns(), row)).collect_vec();
+            if let Some(grid) = self.grid {
+                writeln!(out, "\n{title}")?;
+                self.table(grid, &rows, out)?;
+                continue;
+            }
+            for (cells, title) in rows.iter().zip(row_titles) {
+                out.push(b'\n');
+                self.vertical(title, cells, out)?;
+            }
         }
+        Ok(())
     }
 }

@@ -1,10 +1,10 @@
-//! A client of the native protocol, which runs one statement on a Pando or ClickHouse server.
+//! A client of the native protocol, which runs one statement at a time on a Pando or ClickHouse server.
 
 use std::pin::Pin;
 
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use pando_types::{Error, Field, Result, Settings, error, fail};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
@@ -24,8 +24,18 @@ impl std::fmt::Debug for Login {
     }
 }
 
+/// What a server says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    pub name: String,
+    pub version: [u64; 3],
+    pub zone: String,
+    pub display_name: String,
+}
+
 /// Dropping it, or the stream of its result, closes the connection, which cancels the statement.
 pub struct Client {
+    pub server: Server,
     packets: BoxStream<'static, Result<ServerPacket>>,
     output: Pin<Box<dyn AsyncWrite + Send>>,
     link: Link,
@@ -39,12 +49,13 @@ impl Client {
     ) -> Result<Self> {
         let (input, output) = tokio::io::split(transport);
         let link = Link { compression: compression.then_some(Method::Lz4), ..Link::default() };
-        let mut client = Self { packets: ServerPacket::stream(input, link), output: Box::pin(output), link };
+        let packets = ServerPacket::stream(input, link);
+        let mut client = Self { server: Server::default(), packets, output: Box::pin(output), link };
         client.send(&[ClientPacket::Hello { login, revision: REVISION }]).await?;
-        let ServerPacket::Hello { revision, .. } = client.receive().await? else {
+        let ServerPacket::Hello { name, version, revision, zone, display_name } = client.receive().await? else {
             fail!(UNEXPECTED_PACKET_FROM_SERVER, "The server did not greet the client");
         };
-        client.link.revision = revision;
+        (client.link.revision, client.server) = (revision, Server { name, version, zone, display_name });
         let mut addendum = Vec::new();
         ClientPacket::write_addendum(&client.link, &mut addendum);
         client.output.write_all(&addendum).await?;
@@ -68,28 +79,32 @@ impl Client {
         Ok((fields, blocks.map(|block| block?.into_batch()).boxed()))
     }
 
-    /// `sql` ends where its rows would begin: `INSERT INTO t (a, b) VALUES`.
-    pub async fn insert(
-        mut self,
-        sql: &str,
-        settings: &Settings,
-        fields: &[Field],
-        batches: impl Stream<Item = Result<RecordBatch>>,
-    ) -> Result<()> {
-        self.start(sql, settings)
-            .await?
-            .ok_or_else(|| error!(UNEXPECTED_PACKET_FROM_SERVER, "The server did not ask for rows"))?;
-        let mut batches = std::pin::pin!(batches);
-        while let Some(batch) = batches.try_next().await? {
-            self.send(&[ClientPacket::Data(String::new(), Block::of(fields, &batch))]).await?;
-            // The server answers each block, and would stop reading if nobody took its answers.
-            while let Some(packet) = futures::FutureExt::now_or_never(self.receive()) {
-                packet?;
-            }
+    /// Begins an insert whose `sql` ends where its rows would begin: `INSERT INTO t (a, b) VALUES`.
+    pub async fn begin_insert(&mut self, sql: &str, settings: &Settings) -> Result<()> {
+        let header = self.start(sql, settings).await?;
+        header.map(drop).ok_or_else(|| error!(UNEXPECTED_PACKET_FROM_SERVER, "The server did not ask for rows"))
+    }
+
+    pub async fn send_rows(&mut self, fields: &[Field], batch: &RecordBatch) -> Result<()> {
+        self.send(&[ClientPacket::Data(String::new(), Block::of(fields, batch))]).await?;
+        // The server answers each block, and would stop reading if nobody took its answers.
+        while let Some(packet) = futures::FutureExt::now_or_never(self.receive()) {
+            packet?;
         }
+        Ok(())
+    }
+
+    /// Without this, Pando stores none of the rows.
+    pub async fn end_insert(&mut self) -> Result<()> {
         self.send(&[ClientPacket::Data(String::new(), Block::default())]).await?;
         while self.next_block().await?.is_some() {}
         Ok(())
+    }
+
+    /// Sends a statement, for a caller that takes the packets of the reply itself.
+    pub async fn begin(&mut self, query: Query) -> Result<()> {
+        let query = Query { compressed: self.link.compression.is_some(), ..query };
+        self.send(&[ClientPacket::Query(query), ClientPacket::Data(String::new(), Block::default())]).await
     }
 
     async fn start(&mut self, sql: &str, settings: &Settings) -> Result<Option<Block>> {
@@ -99,20 +114,19 @@ impl Client {
             important: false,
         };
         let settings = settings.changed().map(setting).collect();
-        let query =
-            Query { text: sql.into(), settings, compressed: self.link.compression.is_some(), ..Query::default() };
-        self.send(&[ClientPacket::Query(query), ClientPacket::Data(String::new(), Block::default())]).await?;
+        self.begin(Query { text: sql.into(), settings, ..Query::default() }).await?;
         self.next_block().await
     }
 
-    async fn send(&mut self, packets: &[ClientPacket]) -> Result<()> {
+    pub async fn send(&mut self, packets: &[ClientPacket]) -> Result<()> {
         let mut bytes = Vec::new();
         packets.iter().try_for_each(|packet| packet.write(&self.link, &mut bytes))?;
         self.output.write_all(&bytes).await?;
         Ok(self.output.flush().await?)
     }
 
-    async fn receive(&mut self) -> Result<ServerPacket> {
+    /// An exception from the server is the error.
+    pub async fn receive(&mut self) -> Result<ServerPacket> {
         match self.packets.try_next().await? {
             Some(ServerPacket::Exception(error)) => Err(error),
             Some(packet) => Ok(packet),

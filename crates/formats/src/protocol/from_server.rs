@@ -44,6 +44,7 @@ pub enum ServerPacket {
         rows: u64,
         blocks: u64,
         bytes: u64,
+        rows_before_limit: Option<u64>,
     },
     /// The columns of an `INSERT` with their defaults, as text.
     TableColumns(String),
@@ -60,6 +61,20 @@ pub struct Progress {
     pub written_rows: u64,
     pub written_bytes: u64,
     pub elapsed: Duration,
+}
+
+impl Progress {
+    /// Combines each count with the other's.
+    pub fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            read_rows: combine(self.read_rows, other.read_rows),
+            read_bytes: combine(self.read_bytes, other.read_bytes),
+            total_rows: combine(self.total_rows, other.total_rows),
+            written_rows: combine(self.written_rows, other.written_rows),
+            written_bytes: combine(self.written_bytes, other.written_bytes),
+            elapsed: Duration::from_nanos(combine(self.elapsed.as_nanos() as u64, other.elapsed.as_nanos() as u64)),
+        }
+    }
 }
 
 impl Packet for ServerPacket {
@@ -98,9 +113,9 @@ impl Packet for ServerPacket {
                 })
             }
             PROFILE_INFO => {
-                let info = Self::ProfileInfo { rows: input.varint()?, blocks: input.varint()?, bytes: input.varint()? };
-                let _about_the_limit = (input.byte()?, input.varint()?, input.byte()?);
-                info
+                let (rows, blocks, bytes) = (input.varint()?, input.varint()?, input.varint()?);
+                let (is_limited, before_limit, _is_worked_out) = (input.byte()? != 0, input.varint()?, input.byte()?);
+                Self::ProfileInfo { rows, blocks, bytes, rows_before_limit: is_limited.then_some(before_limit) }
             }
             TABLE_COLUMNS => Self::TableColumns(input.string().and_then(|_table| input.string())?),
             PONG => Self::Pong,
@@ -148,9 +163,10 @@ impl Packet for ServerPacket {
                 numbers(&[done.written_rows, done.written_bytes], since::WRITTEN_ROWS, out);
                 numbers(&[done.elapsed.as_nanos() as u64], since::ELAPSED_TIME, out);
             }
-            Self::ProfileInfo { rows, blocks, bytes } => {
-                // No limit was applied. Unless it is told that this has been worked out, an old client tries, and crashes.
-                numbers(&[PROFILE_INFO, *rows, *blocks, *bytes, 0, 0, 1], 0, out)
+            Self::ProfileInfo { rows, blocks, bytes, rows_before_limit } => {
+                numbers(&[PROFILE_INFO, *rows, *blocks, *bytes], 0, out);
+                // Unless it is told last that the count has been worked out, an old client tries, and crashes.
+                numbers(&[rows_before_limit.is_some().into(), rows_before_limit.unwrap_or(0), 1], 0, out)
             }
             Self::TableColumns(description) => {
                 out.varint(TABLE_COLUMNS);

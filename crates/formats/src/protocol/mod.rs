@@ -19,13 +19,20 @@ use tokio::io::AsyncRead;
 use crate::binary::{ReadExt, WriteExt, native_read, native_write};
 use crate::{InputBlock, InputColumn, read_on_thread};
 
-pub use client::{Client, Login};
+pub use client::{Client, Login, Server};
 pub use frames::{FrameReader, Method, write_frames};
 pub use from_client::{ClientPacket, Query, QuerySetting};
 pub use from_server::{Progress, ServerPacket};
 
 /// The newest revision that this side speaks.
 pub const REVISION: u64 = 54460;
+
+/// The name that Pando greets a client with.
+pub const SERVER_NAME: &str = "Pando";
+
+/// Pando's one addition to the protocol. An `INSERT`'s blocks under this name hold pieces of its input, as strings, for
+/// the server to parse. Unlike parsed rows, those can leave a value to its default, or give it as an expression.
+pub const UNPARSED: &str = "pando.unparsed";
 
 /// The revisions from which things appear.
 pub mod since {
@@ -35,6 +42,7 @@ pub mod since {
     pub const DISPLAY_NAME: u64 = 54372;
     pub const PATCH: u64 = 54401;
     pub const LOGS: u64 = 54406;
+    pub const TABLE_COLUMNS: u64 = 54410;
     pub const WRITTEN_ROWS: u64 = 54420;
     pub const SETTINGS_AS_STRINGS: u64 = 54429;
     pub const INTERSERVER_SECRET: u64 = 54441;

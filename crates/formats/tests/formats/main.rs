@@ -9,7 +9,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use pando_formats::{Decoder, Encoder, Evaluate, InputBlock, Options, Statistics};
+use pando_formats::{Decoder, Encoder, Epilogue, Evaluate, InputBlock, Options};
 use pando_types::{DataType, Field, Result, Settings, TimeZone, Value, arrow_schema, batch_of, text};
 
 type Row = Vec<Value>;
@@ -52,7 +52,7 @@ fn write(
     let (mut encoder, mut out) =
         (Encoder::new(format.parse().unwrap(), fields, &options(settings)).unwrap(), Vec::new());
     batches.iter().for_each(|batch| encoder.write(batch, &mut out).unwrap());
-    encoder.finish(totals, &Statistics::default(), &mut out).unwrap();
+    encoder.finish(Epilogue { totals: totals.cloned(), ..Epilogue::default() }, &mut out).unwrap();
     out
 }
 

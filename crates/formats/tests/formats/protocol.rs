@@ -83,7 +83,7 @@ fn packets_read_back_at_old_and_new_revisions() {
             ServerPacket::Data(block.clone()),
             ServerPacket::Log(block.clone()),
             ServerPacket::Progress(Progress { read_rows: 300, ..Progress::default() }),
-            ServerPacket::ProfileInfo { rows: 2, blocks: 1, bytes: 9 },
+            ServerPacket::ProfileInfo { rows: 2, blocks: 1, bytes: 9, rows_before_limit: Some(5) },
             ServerPacket::Exception(error!(UNKNOWN_TABLE, "No such table")),
             ServerPacket::EndOfStream,
         ];

@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY};
-use pando_types::{DataType, Error, TimeZone, error, fail};
+use pando_types::{DataType, Error, TimeZone, error, fail, from_bfloat16, to_bfloat16};
 
 use super::Cast;
 use crate::columns::{Number, map};
@@ -30,6 +30,7 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
     let (first, last) = range_of(to);
     let is_plain_number = from.is_number() && !is_scaled(from);
     match to {
+        T::BFloat16 => between(from, &T::Float32, zone).then(each(|number: f32| from_bfloat16(to_bfloat16(number)))),
         T::Bool => with_number!(from.to_arrow(), N => each(|number: N| u8::from(number != N::default()))),
         T::Enum8(values) | T::Enum16(values) => {
             let (values, name) = (values.clone(), to.to_string());
@@ -77,7 +78,7 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
         }
         _ if from.is_float() && is_scaled(to) => match from {
             // The product is rounded to the float's own precision, so that 0.1 in either gives 0.1.
-            T::Float32 => {
+            T::BFloat16 | T::Float32 => {
                 let unit = 10f32.powi(to.scale().into());
                 each(move |number: f32| digits_of((number * unit).into())).then(narrowing(to))
             }

@@ -14,7 +14,7 @@ use crate::{Aggregate, with_number};
 
 pub(super) fn register(all: &mut Registry) {
     all.add("arrayExists", exists);
-    all.add("arrayAll", |call| by_truth(call, DataType::UInt8, |mut range, holds| range.all(holds).into()));
+    all.add("arrayAll", every);
     all.add("arrayCount", |call| {
         by_truth(call, DataType::UInt64, |range, holds| range.filter(|&at| holds(at)).count())
     });
@@ -124,4 +124,8 @@ fn reduce(call: &Call, function: &str, arrays: Range<usize>) -> Result<Kernel> {
         aggregate.of_each_row(&whole_arrays(&args[arrays.clone()], rows)?, rows)
     });
     Ok(kernel.can_fail())
+}
+
+pub(super) fn every(call: &Call) -> Result<Kernel> {
+    by_truth(call, DataType::UInt8, |mut range, holds| range.all(holds).into())
 }

@@ -7,7 +7,8 @@ use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
 use crate::{Cast, Datum, exact_constant};
 
-const PLAIN_TARGETS: &str = "Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float32 Float64 Bool UUID IPv4 IPv6";
+const PLAIN_TARGETS: &str =
+    "Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 BFloat16 Float32 Float64 Bool UUID IPv4 IPv6";
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("CAST _CAST", |call| {

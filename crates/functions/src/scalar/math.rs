@@ -72,7 +72,7 @@ fn class(test: fn(f64) -> bool) -> impl Fn(&Call) -> Result<Kernel> {
 }
 
 fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
-    let given = call.expect_some(&[DataType::is_number, DataType::is_integer], 1)?;
+    let given = call.expect_some(&[|ty| ty.is_number() && *ty != DataType::BFloat16, DataType::is_integer], 1)?;
     let (ty, scale) = (call.ty(0), i32::from(call.ty(0).scale()));
     let limited = |digits: i64| digits.clamp(-308, 308) as i32;
     let constant = if given == 2 { call.integer(1).ok().map(limited) } else { Some(0) };

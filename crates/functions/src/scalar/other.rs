@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::time::Duration;
 
-use pando_types::{DataType, Result, default_array, error, fail};
+use pando_types::{DataType, Result, Value, default_array, error, fail};
 
 use crate::Aggregate;
 use crate::columns::{Datum, Number, build_strings};
-use crate::kernel::{Call, Kernel, any};
+use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 
 /// ClickHouse's limit on one call of `sleep`.
@@ -23,6 +23,12 @@ pub(super) fn register(all: &mut Registry) {
     all.add("defaultValueOfTypeName", |call| {
         let ty: DataType = call.count(1..=1).and_then(|_| call.text(0))?.parse()?;
         Kernel::constant(ty.clone(), ty.default_value())
+    });
+    all.add_seeing_nulls("byteSize", |call| {
+        call.count(1..=MANY)?;
+        let types: Vec<_> = call.types().cloned().collect();
+        let total = move |values: Vec<Value>| types.iter().zip(&values).map(|(ty, value)| byte_size(ty, value)).sum();
+        Ok(Kernel::by_row(DataType::UInt64, move |values| Ok(Value::UInt(total(values)))))
     });
     all.add("throwIf", |call| {
         let given = call.expect_some(&[DataType::is_number, DataType::is_string], 1)?;
@@ -49,6 +55,25 @@ pub(super) fn register(all: &mut Registry) {
     all.add("formatReadableSize format_bytes", readable(1024.0, " B, KiB, MiB, GiB, TiB, PiB, EiB, ZiB, YiB"));
     all.add("formatReadableQuantity", readable(1000.0, ", thousand, million, billion, trillion, quadrillion, quintillion, sextillion, septillion, octillion, nonillion"));
     all.add("bar", bar);
+}
+
+/// What a value takes in ClickHouse's memory, which is what applications have come to count and bill.
+fn byte_size(ty: &DataType, value: &Value) -> u64 {
+    const OFFSET: u64 = 8;
+    let members = value.as_slice().unwrap_or_default();
+    let size = match ty.base() {
+        DataType::Nothing => 0,
+        DataType::BFloat16 => 2,
+        DataType::Uuid | DataType::IPv6 => 16,
+        DataType::FixedString(length) => *length as u64,
+        DataType::Tuple(elements) => elements.iter().zip(members).map(|(own, value)| byte_size(&own.ty, value)).sum(),
+        _ if let Some(element) = ty.element() => {
+            OFFSET + members.iter().map(|member| byte_size(&element, member)).sum::<u64>()
+        }
+        _ if let Some(width) = ty.width() => width as u64,
+        _ => OFFSET + value.as_bytes().map_or(0, <[u8]>::len) as u64,
+    };
+    size + u64::from(ty.is_nullable())
 }
 
 fn sleep(call: &Call, each_row: bool) -> Result<Kernel> {

@@ -48,6 +48,8 @@ pub(super) fn register(all: &mut Registry) {
     all.add("mapConcat", |call| arrays::concat(call, is_map));
     all.add("mapFilter", arrays::filter);
     all.add("mapExists", array_summaries::exists);
+    all.add("mapAll", array_summaries::every);
+    all.add_bound("a lambda that gives a key and a value, and a map", &["mapApply"]);
     all.add("mapSort", |call| arrays::sort(call, false));
 }
 

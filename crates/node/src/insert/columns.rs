@@ -1,4 +1,4 @@
-//! From the columns that an insert gives to those that its table stores: casts, defaults and `MATERIALIZED` values.
+//! From the columns that an insert gives to those that its table stores: casts, defaults and constraints.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,15 +7,20 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::{filter, interleave};
 use arrow::datatypes::SchemaRef;
+use arrow::datatypes::UInt8Type;
 use pando_formats::{InputBlock, InputColumn};
 use pando_query::Engine;
-use pando_storage::{Column, ColumnId, CompileOptions, Expression, TableSchema};
+use pando_storage::{Column, ColumnId, CompileOptions, Constraint, Expression, TableSchema};
 use pando_types::{DataType, Field, Result, arrow_schema, batch_of, default_array, error, fail, list_array};
 use parking_lot::Mutex;
 
 pub(super) struct Completer {
     engine: Engine,
     pub columns: Vec<Column>,
+    /// The same as defaults see them, with the ephemeral ones holding values.
+    scope: Vec<Column>,
+    /// Those that are checked.
+    constraints: Vec<(Constraint, Arc<dyn Expression>)>,
     /// Of the stored columns.
     pub fields: Vec<Field>,
     arrow_schema: SchemaRef,
@@ -39,23 +44,33 @@ fn sizes(arrays: &ArrayRef) -> impl Iterator<Item = usize> {
 }
 
 impl Completer {
-    pub fn new(engine: Engine, schema: &TableSchema, null_as_default: bool) -> Completer {
+    pub fn new(engine: Engine, schema: &TableSchema, null_as_default: bool) -> Result<Completer> {
         let fields = Vec::from_iter(schema.stored_columns().map(Column::field));
         let (columns, arrow_schema) = (schema.columns.clone(), arrow_schema(&fields));
-        Completer { engine, columns, fields, arrow_schema, null_as_default, defaults: Mutex::default() }
+        let scope = schema.while_inserting().columns;
+        let options = CompileOptions { result: Some(DataType::Bool), fixed_time: None };
+        let compile = |constraint: &Constraint| {
+            Ok((constraint.clone(), engine.expressions().compile(&constraint.condition, &scope, &options)?))
+        };
+        let constraints = schema.constraints.iter().filter(|it| it.is_checked).map(compile).collect::<Result<_>>()?;
+        let defaults = Mutex::default();
+        Ok(Completer { engine, columns, scope, constraints, fields, arrow_schema, null_as_default, defaults })
+    }
+
+    /// Whether an insert may give this column.
+    pub fn takes(&self, name: &str) -> bool {
+        self.scope.iter().any(|column| column.name == name && column.is_stored())
     }
 
     /// Whether the block can be taken as it is, so that completing it costs nothing.
     pub fn has_nothing_to_do(&self, block: &InputBlock) -> bool {
         let is_given =
             |field: &Field| block.columns.iter().any(|given| given.field == *field && given.omitted.is_none());
-        self.fields.iter().all(|field| is_given(field) && nest_of(field).is_none())
+        self.constraints.is_empty() && self.fields.iter().all(|field| is_given(field) && nest_of(field).is_none())
     }
 
     pub fn complete(&self, block: &InputBlock) -> Result<RecordBatch> {
-        if let Some(given) =
-            block.columns.iter().find(|given| self.fields.iter().all(|field| field.name != given.field.name))
-        {
+        if let Some(given) = block.columns.iter().find(|given| !self.takes(&given.field.name)) {
             fail!(NO_SUCH_COLUMN_IN_TABLE, "There is no column {} to insert into", given.field.name)
         }
         let mut slots = BTreeMap::new();
@@ -69,6 +84,13 @@ impl Completer {
                     SIZES_OF_ARRAYS_DONT_MATCH,
                     "The arrays of the Nested column {nest} must have equal sizes in each row"
                 );
+            }
+        }
+        for (Constraint { name, condition, .. }, expression) in &self.constraints {
+            let inputs = expression.inputs().iter().map(|input| self.values(&input.name, block, &mut slots));
+            let holds = expression.evaluate(&inputs.collect::<Result<Vec<_>>>()?, block.rows)?;
+            if let Some(row) = holds.as_primitive::<UInt8Type>().values().iter().position(|&holds| holds == 0) {
+                fail!(VIOLATED_CONSTRAINT, "Constraint {name} ({condition}) is violated at row {} of a block", row + 1);
             }
         }
         batch_of(self.arrow_schema.clone(), columns, block.rows)
@@ -144,7 +166,7 @@ impl Completer {
             Some(expression) => expression,
             None => {
                 let options = CompileOptions { result: Some(column.ty.clone()), fixed_time: None };
-                let compiled = self.engine.expressions().compile(&default.expression, &self.columns, &options)?;
+                let compiled = self.engine.expressions().compile(&default.expression, &self.scope, &options)?;
                 self.defaults.lock().entry(column.id).or_insert(compiled).clone()
             }
         };

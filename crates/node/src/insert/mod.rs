@@ -11,6 +11,7 @@
 
 mod columns;
 mod digest;
+mod input;
 mod outbox;
 mod scatter;
 mod shipment;
@@ -25,20 +26,23 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use pando_formats::{Evaluate, Format, InputBlock, InputColumn, Options};
+use pando_query::QueryResult;
 use pando_replication::{InsertId, Matching, Waiting};
-use pando_sql::Query;
+use pando_sql::{Query, TableFunction};
 use pando_storage::{DefaultKind, TableSchema};
 use pando_types::{Field, Result, Value, fail, settings};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use self::digest::{Chance, RowDigest};
+use self::input::Passage;
 use self::outbox::Kept;
 pub use self::outbox::{Outbox, OutboxStatus};
 use self::sink::Sink;
 pub use self::wire::router;
 use crate::Job;
 use crate::catalog::Relation;
+use crate::tables::Elsewhere;
 
 settings! {
     /// Names an insert. Another with the same token is taken for its retry, whatever its rows.
@@ -65,6 +69,7 @@ pub struct Insertion {
     job: Job,
     fields: Vec<Field>,
     sink: Box<Sink>,
+    passage: Option<Passage>,
     waiting: Waiting,
 }
 
@@ -89,11 +94,44 @@ impl Insertion {
         let waiting = job.node.host.attempts().begin();
         let sink = Box::new(Sink::open(&job, target.clone(), &[]).await?);
         let fields = inserted_fields(&job, &target.schema(), columns).map_err(|error| error.context(&target.name))?;
-        Ok(Insertion { job, fields, sink, waiting })
+        Ok(Insertion { job, fields, sink, passage: None, waiting })
     }
 
+    /// The same for `INSERT INTO FUNCTION`. No table is there to keep rows for a shard that is down, so that fails it.
+    pub(crate) async fn begin_elsewhere(mut job: Job, call: &TableFunction, columns: &[String]) -> Result<Insertion> {
+        job.context.settings.set(DISTRIBUTED_FOREGROUND_INSERT.name, "1");
+        let waiting = job.node.host.attempts().begin();
+        let target = Elsewhere::named_by(&job.node, call, &job.context).await?;
+        let mut schema = TableSchema { columns: target.columns(&job.context).await?, ..TableSchema::default() };
+        let fields = inserted_fields(&job, &schema, columns)?;
+        // The other columns are left to the servers that store them.
+        schema.columns.retain(|column| fields.contains(&column.field()));
+        let sink = Box::new(Sink::open_elsewhere(&job, target, schema.while_inserting()).await?);
+        Ok(Insertion { job, fields, sink, passage: None, waiting })
+    }
+
+    /// Makes the client's rows those of `input()` in a query, which gives the rows to store.
+    pub(crate) async fn through(self, query: &Query) -> Result<Insertion> {
+        let (passage, fields) = Passage::new(&self.job, query, self.fields).await?;
+        Ok(Insertion { fields, passage: Some(passage), ..self })
+    }
+
+    /// The columns that the client sends.
     pub fn fields(&self) -> &[Field] {
         &self.fields
+    }
+
+    /// The table's columns in ClickHouse's words, if a client that parses rows needs them to fill in defaults.
+    pub fn columns_text(&self) -> Option<String> {
+        let columns = self.sink.columns();
+        let has_default = |column: &pando_storage::Column| column.is_ordinary() && column.default.is_some();
+        (self.passage.is_none() && columns.iter().any(has_default)).then(|| pando_replication::columns_text(columns))
+    }
+
+    /// `INSERT … SELECT`.
+    pub(crate) async fn select(self, query: &Query) -> Result<Receipt> {
+        let rows = selected(self.job.node.engine.select(query, self.job.context.clone()).await?, &self.fields)?;
+        self.store_rows(rows, Chance::Row).await
     }
 
     /// Stores all the rows of `body`, or none.
@@ -143,6 +181,7 @@ impl Insertion {
     fn digest_of_statement(&self) -> Xxh3 {
         let mut digest = Xxh3::new();
         self.fields.iter().for_each(|field| digest.update(&xxh3_64(field.name.as_bytes()).to_le_bytes()));
+        self.passage.iter().for_each(|passage| digest.update(passage.query.to_string().as_bytes()));
         for pair in BTreeMap::from_iter(&*self.job.parameters) {
             digest.update(format!("{pair:?}").as_bytes());
         }
@@ -156,7 +195,10 @@ impl Insertion {
         mut chance: Chance,
         digest: impl FnOnce() -> u128,
     ) -> Result<Receipt> {
-        let Insertion { job, mut sink, waiting, .. } = self;
+        let Insertion { job, fields, mut sink, passage, waiting } = self;
+        if let Some(passage) = passage {
+            (blocks, chance) = (passage.run(&job, &fields, blocks).await?, Chance::Row);
+        }
         let token = token(&job).map(|token| xxh3_128(token.as_bytes()));
         if let (Some(token), Chance::Position { seed, .. }) = (token, &mut chance) {
             *seed = Some(token as u64);
@@ -178,22 +220,14 @@ impl Insertion {
     }
 }
 
-/// `INSERT … SELECT`, whose columns are matched by position.
-pub(crate) async fn insert_select(
-    job: Job,
-    target: Arc<Relation>,
-    columns: &[String],
-    query: &Query,
-) -> Result<Receipt> {
-    let insertion = Insertion::begin(job.clone(), target, columns).await?;
-    let result = job.node.engine.select(query, job.context.clone()).await?;
-    let (wanted, given) = (insertion.fields.len(), result.fields.len());
+/// A query's rows as those of the `targets`, which its columns match by position.
+fn selected(result: QueryResult, targets: &[Field]) -> Result<BoxStream<'static, Result<InputBlock>>> {
+    let (wanted, given) = (targets.len(), result.fields.len());
     if wanted != given {
         fail!(NUMBER_OF_COLUMNS_DOESNT_MATCH, "The insert takes {wanted} columns, but the query gives {given}")
     }
-    let fields =
-        Vec::from_iter(insertion.fields.iter().zip(result.fields).map(|(to, from)| Field::new(&to.name, from.ty)));
-    insertion.store_rows(result.batches.map_ok(move |batch| block_of(&fields, &batch)).boxed(), Chance::Row).await
+    let fields = Vec::from_iter(targets.iter().zip(result.fields).map(|(to, from)| Field::new(&to.name, from.ty)));
+    Ok(result.batches.map_ok(move |batch| block_of(&fields, &batch)).boxed())
 }
 
 fn block_of(fields: &[Field], batch: &RecordBatch) -> InputBlock {
@@ -217,7 +251,9 @@ fn matching(job: &Job) -> Matching {
 
 fn inserted_fields(job: &Job, schema: &TableSchema, names: &[String]) -> Result<Vec<Field>> {
     let takes_materialized = job.context.settings.get(INSERT_ALLOW_MATERIALIZED_COLUMNS);
-    let takes = |column: &&pando_storage::Column| column.is_ordinary() || (takes_materialized && column.is_stored());
+    let takes = |column: &&pando_storage::Column| {
+        column.is_ordinary() || column.is_ephemeral() || (takes_materialized && column.is_stored())
+    };
     if names.is_empty() {
         return Ok(schema.columns.iter().filter(|column| column.is_ordinary()).map(|column| column.field()).collect());
     }

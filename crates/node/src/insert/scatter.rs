@@ -7,8 +7,9 @@ use arrow::compute::take_record_batch;
 use futures::future::try_join_all;
 use pando_cluster::Cluster;
 use pando_formats::InputBlock;
+use pando_formats::protocol::Client;
 use pando_replication::InsertId;
-use pando_sql::{Expr, ExprKind, TableName, VisitMut};
+use pando_sql::{Expr, ExprKind, TableName, TableSource, VisitMut};
 use pando_storage::{Column, CompileOptions, Expression, TableSchema};
 use pando_types::{DataType, ErrorKind, Field, Result, fail};
 
@@ -18,7 +19,8 @@ use super::outbox::Outbox;
 use super::shipment::Shipment;
 use super::sink::{FEW_ROWS, Prepared, Sink, compute};
 use crate::Job;
-use crate::catalog::{Distributed, Relation};
+use crate::catalog::Distributed;
+use crate::tables::{Elsewhere, Remote};
 
 /// The column that stands in for random functions in a sharding key.
 const CHANCE: &str = "__chance";
@@ -40,45 +42,61 @@ pub(super) struct Route {
     pub outbox: Arc<Outbox>,
     /// The most that may wait in the spool.
     pub spool_limit: u64,
+    /// For `remote()`, whose servers may be ClickHouse's, and are sent rows as a client would send them.
+    remote: Option<Remote>,
 }
 
 /// One shard's rows. Without internal replication they may go both to this node and to others.
+#[derive(Default)]
 struct Share {
     here: Option<Sink>,
     elsewhere: Option<Shipment>,
+    clients: Vec<Client>,
 }
 
-impl Scatter {
-    pub fn new(job: &Job, relation: &Relation, table: &Distributed, path: &[TableName]) -> Result<Scatter> {
+impl Route {
+    pub fn of_table(job: &Job, table: &Distributed, schema: &TableSchema) -> Result<Route> {
         /// Unless the table's `bytes_to_throw_insert` says otherwise. It is a few hours of a busy table.
         const SPOOL_BYTES: u64 = 32 << 30;
-        let (cluster, schema) = (job.node.config().cluster(&table.cluster)?, relation.schema());
-        let key = match &table.sharding_key {
-            _ if cluster.shards.len() == 1 => None,
-            Some(key) => Some(compile_key(job, key, &schema)?),
-            None => fail!(
-                BAD_ARGUMENTS,
-                "{} has more than one shard and no sharding key, so it takes no inserts",
-                relation.name
-            ),
-        };
         let limit =
             schema.settings.get("bytes_to_throw_insert").and_then(|text| text.parse().ok()).filter(|limit| *limit > 0);
-        let shares = cluster.shards.iter().map(|_| None).collect();
-        let route = Route {
-            cluster,
+        Ok(Route {
+            cluster: job.node.config().cluster(&table.cluster)?,
             table: table.table.clone(),
             outbox: table.outbox.clone(),
             spool_limit: limit.unwrap_or(SPOOL_BYTES),
+            remote: None,
+        })
+    }
+
+    pub async fn of_function(job: &Job, target: &Elsewhere) -> Result<Route> {
+        let Remote { cluster, source: TableSource::Table(table), .. } = target.remote.clone() else {
+            fail!(BAD_ARGUMENTS, "Rows can be inserted into another server's table, but not into its table function")
         };
-        Ok(Scatter { job: job.clone(), route: Arc::new(route), key, schema, path: path.to_vec(), shares })
+        let open = async || Outbox::open(&job.node, job.node.config().path.join("tmp/outbox"));
+        let outbox = job.node.functions_outbox.get_or_try_init(open).await?.clone();
+        Ok(Route { cluster, table, outbox, spool_limit: 0, remote: target.is_foreign.then(|| target.remote.clone()) })
+    }
+}
+
+impl Scatter {
+    pub fn new(job: &Job, route: Route, key: Option<&str>, schema: TableSchema, path: &[TableName]) -> Result<Scatter> {
+        let key = match key {
+            _ if route.cluster.shards.len() == 1 => None,
+            Some(key) => Some(compile_key(job, key, &schema)?),
+            None => fail!(BAD_ARGUMENTS, "With more than one shard and no sharding key, it takes no inserts"),
+        };
+        let shares = route.cluster.shards.iter().map(|_| None).collect();
+        let (route, schema) = (Arc::new(route), Arc::new(schema));
+        Ok(Scatter { job: job.clone(), route, key, schema, path: path.to_vec(), shares })
     }
 
     /// `batch` has every stored column, and `given` is what it was made from.
     pub async fn push(&mut self, batch: RecordBatch, given: InputBlock, chance: Chance) -> Result<()> {
         // A column that the insert leaves out, and that has no default here, is left to the shard. It need not have it.
         let is_sent = |column: &Column| {
-            (column.is_ordinary() && column.default.is_some())
+            self.route.remote.is_some()
+                || (column.is_ordinary() && column.default.is_some())
                 || given.columns.iter().any(|given| given.field.name == column.name)
         };
         let sent = self.schema.stored_columns().enumerate().filter(|(_, column)| is_sent(column));
@@ -110,10 +128,13 @@ impl Scatter {
         let sends = shares.map(|(shard, (share, rows))| async move {
             let share = match share {
                 Some(share) => share,
-                None => share.insert(Share::open(job, route, shard, path).await?),
+                None => share.insert(Share::open(job, route, shard, fields, path).await?),
             };
             if let Some(shipment) = &mut share.elsewhere {
                 shipment.push(fields.to_vec(), rows.clone()).await?;
+            }
+            for client in &mut share.clients {
+                client.send_rows(fields, &rows).await?;
             }
             match &mut share.here {
                 Some(sink) => sink.push(block_of(fields, &rows), Chance::Row).await,
@@ -126,7 +147,8 @@ impl Scatter {
     pub async fn prepare(self, id: &InsertId, prepared: &mut Prepared) -> Result<()> {
         let is_sharded = self.shares.len() > 1;
         for (shard, share) in self.shares.into_iter().enumerate() {
-            let Some(Share { here, elsewhere }) = share else { continue };
+            let Some(Share { here, elsewhere, clients }) = share else { continue };
+            prepared.clients.extend(clients);
             let id = if is_sharded { id.by_route(&format!("shard {shard}")) } else { id.clone() };
             // All of a shard's replicas get one id, so that a replicated table stores their copies once.
             let id = InsertId { delivery: elsewhere.as_ref().map(|_| self.route.outbox.next_delivery(shard)), ..id };
@@ -140,8 +162,12 @@ impl Scatter {
 }
 
 impl Share {
-    async fn open(job: &Job, route: &Arc<Route>, index: usize, path: &[TableName]) -> Result<Share> {
+    async fn open(job: &Job, route: &Arc<Route>, index: usize, fields: &[Field], path: &[TableName]) -> Result<Share> {
         let shard = &route.cluster.shards[index];
+        if let Some(remote) = &route.remote {
+            let clients = shard.replicas.iter().map(|replica| remote.begin_insert(replica, fields, &job.context));
+            return Ok(Share { clients: try_join_all(Vec::from_iter(clients)).await?, ..Share::default() });
+        }
         let prefers_local =
             job.context.settings.text("prefer_localhost_replica").is_none_or(|text| !matches!(text, "0" | "false"));
         let mut here = None;
@@ -162,7 +188,7 @@ impl Share {
             here.is_some() && (shard.internal_replication || shard.replicas.iter().all(|replica| replica.is_local));
         let elsewhere =
             (!is_served).then(|| Shipment::new(job, route, index, here.is_some(), path.len())).transpose()?;
-        Ok(Share { here, elsewhere })
+        Ok(Share { here, elsewhere, clients: Vec::new() })
     }
 }
 

@@ -6,20 +6,22 @@ use arrow::array::RecordBatch;
 use futures::future::{BoxFuture, join, join_all};
 use futures::{FutureExt, TryStreamExt};
 use pando_formats::InputBlock;
+use pando_formats::protocol::Client;
 use pando_query::{QueryContext, Source, Table};
 use pando_replication::{InsertId, Staging, Write};
 use pando_sql::{Query, TableName};
-use pando_storage::TableSchema;
+use pando_storage::{Column, TableSchema};
 use pando_types::{Result, fail};
 
 use super::columns::Completer;
 use super::digest::Chance;
 use super::outbox::Kept;
-use super::scatter::Scatter;
+use super::scatter::{Route, Scatter};
 use super::shipment::Shipment;
 use super::{INSERT_NULL_AS_DEFAULT, MAX_PARTITIONS_PER_INSERT_BLOCK, block_of};
 use crate::Job;
 use crate::catalog::{Backing, Relation};
+use crate::tables::Elsewhere;
 
 /// A view's query runs once for about this many rows or bytes of an insert, as in ClickHouse.
 const VIEW_BLOCK_ROWS: usize = 1 << 20;
@@ -29,7 +31,6 @@ pub(super) const FEW_ROWS: usize = 1024;
 
 pub(super) struct Sink {
     job: Job,
-    relation: Arc<Relation>,
     completer: Arc<Completer>,
     store: Store,
     views: Vec<View>,
@@ -40,7 +41,7 @@ pub(super) struct Sink {
 
 enum Store {
     Parts(Staging),
-    Memory(Vec<RecordBatch>),
+    Memory(Arc<Relation>, Vec<RecordBatch>),
     Shards(Box<Scatter>),
     Nowhere,
 }
@@ -58,6 +59,8 @@ pub(super) struct Prepared {
     writes: Vec<Write>,
     memory: Vec<(Arc<Relation>, Vec<RecordBatch>)>,
     pub shipments: Vec<(Shipment, InsertId)>,
+    /// Each has sent its rows to a server that `remote()` names.
+    pub clients: Vec<Client>,
 }
 
 impl Sink {
@@ -69,7 +72,7 @@ impl Sink {
             }
             let (path, settings) = ([path, std::slice::from_ref(&relation.name)].concat(), &job.context.settings);
             let completer = |schema: &TableSchema| {
-                Arc::new(Completer::new(job.node.engine.clone(), schema, settings.get(INSERT_NULL_AS_DEFAULT)))
+                Completer::new(job.node.engine.clone(), schema, settings.get(INSERT_NULL_AS_DEFAULT)).map(Arc::new)
             };
             let plain = |store| (store, completer(&relation.schema()));
             let (store, completer) = match &relation.backing {
@@ -78,10 +81,14 @@ impl Sink {
                     let completer = completer(staging.schema());
                     (Store::Parts(staging), completer)
                 }
-                Backing::Memory(_) => plain(Store::Memory(Vec::new())),
+                Backing::Memory(_) => plain(Store::Memory(relation.clone(), Vec::new())),
                 Backing::Null => plain(Store::Nowhere),
                 Backing::Distributed(table) => {
-                    plain(Store::Shards(Box::new(Scatter::new(job, &relation, table, &path)?)))
+                    // The shards' defaults need the ephemeral columns too.
+                    let schema = relation.schema().while_inserting();
+                    let (completer, route) = (completer(&schema), Route::of_table(job, table, &schema)?);
+                    let scatter = Scatter::new(job, route, table.sharding_key.as_deref(), schema, &path);
+                    (Store::Shards(Box::new(scatter.map_err(|error| error.context(&relation.name))?)), completer)
                 }
                 Backing::MaterializedView(view) => {
                     let mut sink = Sink::open(job, job.node.catalog.get(&view.target)?, &path).await?;
@@ -92,10 +99,22 @@ impl Sink {
                 Backing::View(_) => fail!(NOT_IMPLEMENTED, "{} is a view, and takes no inserts", relation.name),
                 Backing::Broken(error) => return Err(error.clone()),
             };
-            let views = open_views(job, &relation.name, &path).await?;
-            Ok(Sink { job: job.clone(), relation, completer, store, views, unseen: Vec::new(), unseen_bytes: 0 })
+            let (completer, views) = (completer?, open_views(job, &relation.name, &path).await?);
+            Ok(Sink { job: job.clone(), completer, store, views, unseen: Vec::new(), unseen_bytes: 0 })
         }
         .boxed()
+    }
+
+    pub async fn open_elsewhere(job: &Job, target: Elsewhere, schema: TableSchema) -> Result<Sink> {
+        let null_as_default = job.context.settings.get(INSERT_NULL_AS_DEFAULT);
+        let completer = Arc::new(Completer::new(job.node.engine.clone(), &schema, null_as_default)?);
+        let route = Route::of_function(job, &target).await?;
+        let store = Store::Shards(Box::new(Scatter::new(job, route, target.sharding_key.as_deref(), schema, &[])?));
+        Ok(Sink { job: job.clone(), completer, store, views: Vec::new(), unseen: Vec::new(), unseen_bytes: 0 })
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.completer.columns
     }
 
     pub fn push(&mut self, block: InputBlock, chance: Chance) -> BoxFuture<'_, Result<()>> {
@@ -113,7 +132,7 @@ impl Sink {
             }
             match &mut self.store {
                 Store::Parts(staging) => staging.push(batch).await?,
-                Store::Memory(batches) => batches.push(batch),
+                Store::Memory(_, batches) => batches.push(batch),
                 Store::Shards(scatter) => scatter.push(batch, block, chance).await?,
                 Store::Nowhere => {}
             }
@@ -150,7 +169,7 @@ impl Sink {
             self.feed_views().await?;
             match self.store {
                 Store::Parts(staging) => prepared.writes.push(staging.finish(id.clone()).await?),
-                Store::Memory(batches) => prepared.memory.push((self.relation, batches)),
+                Store::Memory(relation, batches) => prepared.memory.push((relation, batches)),
                 Store::Shards(scatter) => scatter.prepare(&id, prepared).await?,
                 Store::Nowhere => {}
             }
@@ -166,7 +185,10 @@ impl Sink {
     pub async fn commit(self, id: InsertId) -> Result<Vec<Kept>> {
         let mut prepared = Prepared::default();
         self.prepare(id, &mut prepared).await?;
-        let Prepared { mut writes, memory, shipments } = prepared;
+        let Prepared { mut writes, memory, shipments, clients } = prepared;
+        for mut client in clients {
+            client.end_insert().await?;
+        }
         let here = async move {
             while let Some(first) = writes.first().map(|write| write.table().clone()) {
                 let together = writes.extract_if(.., |write| write.table().shares_coordinator_with(&first)).collect();
@@ -192,9 +214,7 @@ impl View {
         let mut result = self.target.job.node.engine.select(&self.query, context).await?;
         while let Some(batch) = result.batches.try_next().await? {
             let mut block = block_of(&result.fields, &batch);
-            block
-                .columns
-                .retain(|column| self.target.completer.fields.iter().any(|field| field.name == column.field.name));
+            block.columns.retain(|column| self.target.completer.takes(&column.field.name));
             self.target.push(block, Chance::Row).await?;
         }
         Ok(())

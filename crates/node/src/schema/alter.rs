@@ -6,7 +6,7 @@ use pando_sql::{AlterCommand, ColumnDef, ColumnProperty, Place};
 use pando_storage::{Column, Command, CompileOptions, DefaultKind, Expressions, TableSchema};
 use pando_types::{DataType, Result, error, fail};
 
-use super::define::{amend, change_settings, check_columns, column, key, row_ttl, skip_index};
+use super::define::{amend, change_settings, check_columns, column, constraint, key, projection, row_ttl, skip_index};
 use super::references::{columns_in, engine_columns, expressions, rename_column};
 
 pub struct Altered {
@@ -41,7 +41,11 @@ impl Alterer<'_> {
         use AlterCommand as C;
         let schema = &mut altered.schema;
         let has_index = |name: &str| schema.indexes.iter().any(|index| index.name == name);
+        let has_constraint = |name: &str| schema.constraints.iter().any(|constraint| constraint.name == name);
+        let has_projection = |name: &str| schema.projections.iter().any(|projection| projection.name == name);
         match command {
+            C::AddConstraint { if_not_exists: true, constraint } if has_constraint(&constraint.name) => {}
+            C::AddProjection { if_not_exists: true, projection, .. } if has_projection(&projection.name) => {}
             C::AddColumn { if_not_exists: true, column, .. } if schema.column(&column.name).is_some() => {}
             C::AddIndex { if_not_exists: true, index, .. } if has_index(&index.name) => {}
             C::DropIndex { if_exists: true, name } | C::MaterializeIndex { if_exists: true, name, .. }
@@ -78,6 +82,23 @@ impl Alterer<'_> {
                 altered.rewrite.get_or_insert_default();
             }
             C::MaterializeIndex { name, .. } => altered.push(Command::MaterializeIndex { index: name.clone() }),
+
+            C::AddConstraint { constraint: definition, .. } => schema.constraints.push(constraint(definition)),
+            C::DropConstraint { if_exists: false, name } if !has_constraint(name) => {
+                fail!(BAD_ARGUMENTS, "The table has no constraint {name}")
+            }
+            C::DropConstraint { name, .. } => schema.constraints.retain(|constraint| constraint.name != *name),
+
+            C::AddProjection { projection: definition, place, .. } => {
+                put(&mut schema.projections, projection(definition), place, |projection| &projection.name)?;
+            }
+            C::DropProjection { if_exists: false, name } | C::MaterializeProjection { if_exists: false, name, .. }
+                if !has_projection(name) =>
+            {
+                fail!(NO_SUCH_PROJECTION_IN_TABLE, "The table has no projection {name}")
+            }
+            C::DropProjection { name, .. } => schema.projections.retain(|projection| projection.name != *name),
+            C::MaterializeProjection { .. } => {}
 
             C::ModifyTtl(rules) => {
                 schema.ttl = row_ttl(rules);
@@ -140,7 +161,7 @@ impl Alterer<'_> {
                 if columns_in(sql)?.contains(name) {
                     fail!(
                         ALTER_OF_COLUMN_IS_FORBIDDEN,
-                        "Cannot drop column {name}: a key, index, default or TTL uses it ({sql})"
+                        "Cannot drop column {name}: a key, index, default, constraint or TTL uses it ({sql})"
                     );
                 }
             }
@@ -158,7 +179,7 @@ impl Alterer<'_> {
         if old.is_stored() != new.is_stored() {
             fail!(
                 ALTER_OF_COLUMN_IS_FORBIDDEN,
-                "Column {name} cannot become, or stop being, an ALIAS; drop it and add it"
+                "Column {name} cannot become, or stop being, ALIAS or EPHEMERAL; drop it and add it"
             );
         }
         let converts = new.is_stored() && !only_widens(&old.ty, &new.ty);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use pando_sql::{self as sql, ColumnDef, Expr, IndexDef, Literal, Storage, TtlRule};
+use pando_sql::{self as sql, ColumnDef, ConstraintDef, Expr, IndexDef, Literal, ProjectionDef, Storage, TtlRule};
 use pando_storage::{Column, ColumnDefault, ColumnId, CompileOptions, DefaultKind, Expressions};
-use pando_storage::{MergeRule, RowTtl, SkipIndex, SkipIndexKind, TableSchema};
+use pando_storage::{Constraint, MergeRule, Projection, RowTtl, SkipIndex, SkipIndexKind, TableSchema};
 use pando_types::{DataType, Result, error, fail};
 
-use super::references::columns_in;
+use super::references::{columns_in, columns_in_projection};
 use crate::settings::{check_table_setting, is_query_only};
 
 /// The share of false positives of a `bloom_filter` index that names none; ClickHouse's figure.
@@ -37,6 +37,7 @@ pub fn amend(column: &mut Column, definition: &ColumnDef) {
             sql::DefaultKind::Default => DefaultKind::Default,
             sql::DefaultKind::Materialized => DefaultKind::Materialized,
             sql::DefaultKind::Alias => DefaultKind::Alias,
+            sql::DefaultKind::Ephemeral => DefaultKind::Ephemeral,
         };
         column.default = Some(ColumnDefault { kind, expression: default.expr.to_string() });
     }
@@ -122,7 +123,46 @@ pub fn check_columns(schema: &TableSchema, expressions: &dyn Expressions) -> Res
         let compiled = expressions.compile(&default.expression, &schema.columns, &options);
         compiled.map_err(|error| error.context(format!("In the default of column {}", column.name)))?;
     }
+    check_constraints(schema, expressions)?;
+    check_projections(schema)
+}
+
+fn check_constraints(schema: &TableSchema, expressions: &dyn Expressions) -> Result<()> {
+    if let Some(name) = schema.constraints.iter().map(|constraint| &constraint.name).duplicates().next() {
+        fail!(ILLEGAL_COLUMN, "Constraint {name} already exists");
+    }
+    for Constraint { name, condition, .. } in &schema.constraints {
+        let compiled = expressions.compile(condition, &schema.columns, &CompileOptions::default());
+        let compiled = compiled.map_err(|error| error.context(format!("In constraint {name}")))?;
+        if !matches!(compiled.result_type().base(), DataType::UInt8 | DataType::Bool) {
+            fail!(BAD_ARGUMENTS, "Constraint {name} has the type {}, and must be a condition", compiled.result_type());
+        }
+    }
     Ok(())
+}
+
+fn check_projections(schema: &TableSchema) -> Result<()> {
+    if let Some(name) = schema.projections.iter().map(|projection| &projection.name).duplicates().next() {
+        fail!(ILLEGAL_PROJECTION, "Projection {name} already exists");
+    }
+    // Virtual columns, such as `_part_offset`, begin with an underscore.
+    let is_known = |parts: &Vec<String>| {
+        parts[0].starts_with('_') || schema.column(&parts.join(".")).or(schema.column(&parts[0])).is_some()
+    };
+    for Projection { name, query } in &schema.projections {
+        if let Some(parts) = columns_in_projection(query)?.into_iter().find(|parts| !is_known(parts)) {
+            fail!(UNKNOWN_IDENTIFIER, "Projection {name} needs a column {}", parts.join("."));
+        }
+    }
+    Ok(())
+}
+
+pub fn constraint(ConstraintDef { name, is_checked, condition }: &ConstraintDef) -> Constraint {
+    Constraint { name: name.clone(), is_checked: *is_checked, condition: condition.to_string() }
+}
+
+pub fn projection(definition: &ProjectionDef) -> Projection {
+    Projection { name: definition.name.clone(), query: definition.query_text() }
 }
 
 fn cannot_be_stored(ty: &DataType) -> bool {

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use pando_sql::{self as sql, ColumnDef, CreateTable, Expr, IndexDef, Literal, Setting, Storage};
-use pando_sql::{TableFunction, TableKind, TtlRule, parse_expression, parse_query};
-use pando_storage::{Column, DefaultKind, MergeRule, SkipIndex, SkipIndexKind, TableSchema};
+use pando_sql::{ConstraintDef, ProjectionDef, TableFunction, TableKind, TtlRule, parse_expression, parse_query};
+use pando_storage::{Column, Constraint, DefaultKind, MergeRule, Projection, SkipIndex, SkipIndexKind, TableSchema};
 use pando_types::Result;
 
 use crate::catalog::{Definition, Kind};
@@ -32,6 +32,7 @@ pub fn column_def(column: &Column) -> Result<ColumnDef> {
             DefaultKind::Default => sql::DefaultKind::Default,
             DefaultKind::Materialized => sql::DefaultKind::Materialized,
             DefaultKind::Alias => sql::DefaultKind::Alias,
+            DefaultKind::Ephemeral => sql::DefaultKind::Ephemeral,
         };
         parse_expression(&default.expression).map(|expr| sql::ColumnDefault { kind, expr })
     };
@@ -69,6 +70,14 @@ pub fn index_def(index: &SkipIndex) -> Result<IndexDef> {
         kind,
         granularity: index.granularity.into(),
     })
+}
+
+fn constraint_def(Constraint { name, is_checked, condition }: &Constraint) -> Result<ConstraintDef> {
+    Ok(ConstraintDef { name: name.clone(), is_checked: *is_checked, condition: parse_expression(condition)? })
+}
+
+pub fn projection_def(Projection { name, query }: &Projection) -> Result<ProjectionDef> {
+    Ok(ProjectionDef { name: name.clone(), select: Box::new(parse_query(query)?.first_select().clone()) })
 }
 
 pub fn engine_of(kind: &Kind, schema: &TableSchema) -> Result<TableFunction> {
@@ -136,6 +145,8 @@ pub fn create_statement(
         uuid: needs_uuid.then(|| definition.uuid.clone()),
         columns: stored.columns.iter().map(column_def).try_collect()?,
         indexes: stored.indexes.iter().map(index_def).try_collect()?,
+        constraints: stored.constraints.iter().map(constraint_def).try_collect()?,
+        projections: stored.projections.iter().map(projection_def).try_collect()?,
         comment: schema.comment.clone(),
         ..CreateTable::default()
     };

@@ -6,6 +6,6 @@ mod describe;
 mod references;
 
 pub use alter::{Altered, Alterer};
-pub use define::{change_settings, check_columns, define_columns, define_layout, merge_rule};
-pub use describe::{column_def, create_statement, engine_of, index_def, key_text};
+pub use define::{change_settings, check_columns, constraint, define_columns, define_layout, merge_rule, projection};
+pub use describe::{column_def, create_statement, engine_of, index_def, key_text, projection_def};
 pub use references::{columns_in, columns_in_query, qualify_tables, source_table};

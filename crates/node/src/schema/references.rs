@@ -45,6 +45,22 @@ pub fn columns_in_query(query: &Query) -> Result<BTreeSet<String>> {
     Ok(names)
 }
 
+/// The names in a projection's query that it does not define itself.
+pub fn columns_in_projection(sql: &str) -> Result<Vec<Vec<String>>> {
+    struct Aliases(Vec<String>);
+    impl VisitMut for Aliases {
+        fn expr(&mut self, expr: &mut Expr) -> Result<()> {
+            self.0.extend(expr.alias.clone());
+            expr.walk(self)
+        }
+    }
+    let (mut query, mut aliases, mut names) = (pando_sql::parse_query(sql)?, Aliases(Vec::new()), Vec::new());
+    aliases.query(&mut query)?;
+    Identifiers { parameters: aliases.0, found: |parts: &mut Vec<String>| names.push(parts.clone()) }
+        .query(&mut query)?;
+    Ok(names)
+}
+
 pub fn rename_column(schema: &mut TableSchema, from: &str, to: &str) -> Result<()> {
     for sql in expressions(schema) {
         let mut expr = parse_expression(&*sql)?;
@@ -74,7 +90,8 @@ pub fn expressions(schema: &mut TableSchema) -> impl Iterator<Item = &mut String
     let columns = schema.columns.iter_mut();
     let columns =
         columns.flat_map(|column| column.default.iter_mut().map(|it| &mut it.expression).chain(&mut column.ttl));
-    keys.chain(rules).chain(columns).chain(schema.indexes.iter_mut().flat_map(|index| &mut index.expressions))
+    let indexes = schema.indexes.iter_mut().flat_map(|index| &mut index.expressions);
+    keys.chain(rules).chain(columns).chain(indexes).chain(schema.constraints.iter_mut().map(|it| &mut it.condition))
 }
 
 /// The columns that are the engine's arguments.

@@ -36,6 +36,18 @@ settings! {
     ALLOW_BAD_VIEW: bool = "allow_materialized_view_with_bad_select", "0";
     /// If set, the most rows in one block of a result.
     MAX_BLOCK_SIZE: u64 = "max_block_size", "65409";
+    /// The most rows of a query's result that are sent, after its own LIMIT; 0 for all.
+    LIMIT: u64 = "limit", "0";
+    /// The rows at the start of a query's result that are not sent.
+    OFFSET: u64 = "offset", "0";
+    /// Adds each column's least and greatest value to a query's result.
+    EXTREMES: bool = "extremes", "0";
+    /// The least severe lines of a statement's log that a native client is sent. It always gets the notices.
+    SEND_LOGS_LEVEL: String = "send_logs_level", "fatal";
+    /// Sends X-ClickHouse-Progress headers until the reply's body begins.
+    SEND_PROGRESS_IN_HTTP_HEADERS: bool = "send_progress_in_http_headers", "0";
+    /// The milliseconds between those headers.
+    HTTP_HEADERS_PROGRESS_INTERVAL_MS: u64 = "http_headers_progress_interval_ms", "100";
     /// Seconds to wait for the hosts of an ON CLUSTER statement; 0 for not at all, and below 0 for ever.
     DDL_TASK_TIMEOUT: i64 = "distributed_ddl_task_timeout", "180";
     /// What ON CLUSTER returns: throw, none, null_status_on_timeout or never_throw.
@@ -58,6 +70,10 @@ settings! {
     /// Whether a replica that cannot tell that it is up to date answers all the same.
     FALLBACK_TO_STALE: bool = "fallback_to_stale_replicas_for_distributed_queries", "0";
 }
+
+/// The values of `send_logs_level`. Each one's place is the priority of its lines.
+pub const LOG_LEVELS: [&str; 10] =
+    ["none", "fatal", "critical", "error", "warning", "notice", "information", "debug", "trace", "test"];
 
 /// Every setting that has an effect.
 pub static EFFECTIVE: LazyLock<HashMap<&str, &SettingInfo>> = LazyLock::new(|| {
@@ -99,6 +115,9 @@ fn normalize(name: &str, value: Option<&str>) -> Result<Option<String>> {
     info.check(value)?;
     match name {
         "load_balancing" => value.parse::<LoadBalancing>().map(drop)?,
+        "send_logs_level" if !LOG_LEVELS.contains(&value) => {
+            fail!(BAD_ARGUMENTS, "Setting {name} takes one of {}, not '{value}'", LOG_LEVELS.join(", "))
+        }
         "session_timezone" if !value.is_empty() => value.parse::<TimeZone>().map(drop)?,
         _ => {}
     }

@@ -26,6 +26,7 @@ fn needs_no_parts(command: &AlterCommand, has_rows: bool) -> bool {
     match command {
         C::AddColumn { column, .. } | C::ModifyColumn { column, .. } => column.ttl.is_none(),
         C::DropColumn { .. } | C::RenameColumn { .. } | C::RemoveColumnProperty { .. } | C::ModifyComment(_) => true,
+        C::AddConstraint { .. } | C::DropConstraint { .. } => true,
         C::Delete { .. } | C::Update { .. } | C::ClearColumn { .. } | C::MaterializeColumn { .. } => {
             has_rows && command.limited_to().is_none()
         }

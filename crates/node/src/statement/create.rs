@@ -10,8 +10,9 @@ use uuid::Uuid;
 
 use crate::Job;
 use crate::catalog::{Attachment, Definition, Kind, Relation, Replica};
-use crate::insert::insert_select;
-use crate::schema::{check_columns, column_def, define_columns, define_layout, merge_rule, qualify_tables};
+use crate::insert::Insertion;
+use crate::schema::{check_columns, column_def, constraint, define_columns, define_layout, merge_rule};
+use crate::schema::{projection, qualify_tables};
 use crate::settings::{ALLOW_BAD_VIEW, DEFAULT_TABLE_ENGINE};
 use crate::tables::{merge, text_argument};
 
@@ -126,7 +127,7 @@ impl Job {
             TableKind::MaterializedView { .. } => self.fields_of(query).await?.into_iter().map(|it| it.name).collect(),
             _ => Vec::new(),
         };
-        self.supervise(insert_select(job, target, &columns, query)).await?.answered();
+        self.supervise(async { Insertion::begin(job, target, &columns).await?.select(query).await }).await?.answered();
         Ok(())
     }
 
@@ -224,10 +225,12 @@ impl Job {
                 schema.engine = merge_rule(prefix.trim_start_matches("Replicated"), arguments)?;
                 schema.settings = self.node.config().merge_tree.clone();
                 define_layout(&mut schema, &create.storage, &create.indexes)?;
+                schema.projections = create.projections.iter().map(projection).collect();
                 Kind::MergeTree { replica }
             }
             None => self.simple_kind(&engine, create, &mut schema).await?,
         };
+        schema.constraints = create.constraints.iter().map(constraint).collect();
         check_columns(&schema, &*expressions)?;
         let definition = definition(name, uuid, kind, schema);
         if definition.keeps_log() {
@@ -315,9 +318,9 @@ impl Job {
         };
         let Storage { engine: _, partition_by, primary_key, order_by, sample_by, ttl, settings } = &create.storage;
         let has_keys = [partition_by, primary_key, order_by, sample_by].iter().any(|key| key.is_some());
-        if has_keys || !ttl.is_empty() || !create.indexes.is_empty() || schema.columns.iter().any(|it| it.ttl.is_some())
-        {
-            fail!(BAD_ARGUMENTS, "Engine {} has no keys, indexes or TTL", engine.name);
+        let has_indexes = !create.indexes.is_empty() || !create.projections.is_empty();
+        if has_keys || has_indexes || !ttl.is_empty() || schema.columns.iter().any(|it| it.ttl.is_some()) {
+            fail!(BAD_ARGUMENTS, "Engine {} has no keys, indexes, projections or TTL", engine.name);
         }
         crate::schema::change_settings(schema, settings.iter().filter(|it| !crate::settings::is_query_only(&it.name)))?;
         Ok(kind)
@@ -352,11 +355,11 @@ fn inherit(create: &mut CreateTable, other: CreateTable) -> Result<()> {
     let (ours, theirs) = (&mut create.storage, other.storage);
     let same_engine = ours.engine.is_none();
     ours.engine = ours.engine.take().or(theirs.engine);
-    create.columns = other.columns;
+    (create.columns, create.constraints) = (other.columns, other.constraints);
     match &ours.engine {
         None => fail!(INCORRECT_QUERY, "{} is a view, so the new table needs an ENGINE", other.name),
         Some(engine) if engine.name.ends_with("MergeTree") => {
-            create.indexes = other.indexes;
+            (create.indexes, create.projections) = (other.indexes, other.projections);
             if ours.order_by.is_none() && ours.primary_key.is_none() {
                 (ours.order_by, ours.primary_key) = (theirs.order_by, theirs.primary_key);
                 ours.sample_by = ours.sample_by.take().or(theirs.sample_by);

@@ -6,6 +6,7 @@ mod databases;
 mod maintenance;
 mod on_cluster;
 mod partitions;
+mod shaping;
 mod show;
 mod tables;
 
@@ -13,8 +14,9 @@ use pando_sql::{ExplainKind, Insert, InsertSource, InsertTarget, KillTarget, Sta
 use pando_types::{Result, error, fail};
 
 pub use self::on_cluster::Executor;
+use self::shaping::shaped;
 use crate::catalog::Edit;
-use crate::insert::{Insertion, insert_select};
+use crate::insert::Insertion;
 use crate::rows::{Rows, rows};
 use crate::{Job, Response};
 
@@ -38,7 +40,7 @@ impl Job {
         }
         let (engine, context) = (&self.node.engine, self.context.clone());
         Ok(match &self.statement.kind {
-            Kind::Query(query) => Response::Rows(engine.select(query, context).await?),
+            Kind::Query(query) => Response::Rows(shaped(engine.select(query, context).await?, &self.context.settings)),
             Kind::Explain(explain) => {
                 let lines = match explain.kind {
                     ExplainKind::Plan | ExplainKind::Pipeline => engine.explain(&explain.query, context).await?,
@@ -109,17 +111,14 @@ impl Job {
     }
 
     async fn insert(&self, Insert { target, columns, source }: &Insert) -> Result<Response> {
-        let target = match target {
-            InsertTarget::Table(name) => self.relation(name)?,
-            InsertTarget::Function(function) => {
-                fail!(NOT_IMPLEMENTED, "INSERT INTO FUNCTION {} is not supported", function.name)
-            }
+        let insertion = match target {
+            InsertTarget::Table(name) => Insertion::begin(self.clone(), self.relation(name)?, columns).await?,
+            InsertTarget::Function(call) => Insertion::begin_elsewhere(self.clone(), call, columns).await?,
         };
         Ok(match source {
-            InsertSource::Data { .. } => Response::Insert(Insertion::begin(self.clone(), target, columns).await?),
-            InsertSource::Query(query) => {
-                Response::Inserted(insert_select(self.clone(), target, columns, query).await?)
-            }
+            InsertSource::Data { .. } => Response::Insert(insertion),
+            InsertSource::Input { query, .. } => Response::Insert(insertion.through(query).await?),
+            InsertSource::Query(query) => Response::Inserted(insertion.select(query).await?),
         })
     }
 }

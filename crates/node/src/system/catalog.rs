@@ -1,7 +1,7 @@
 //! What the catalog holds.
 
 use itertools::Itertools;
-use pando_sql::{ColumnDef, CreateTable};
+use pando_sql::{ColumnDef, CreateTable, GroupBy};
 use pando_storage::TableSchema;
 use pando_types::{DataType, Result, Value};
 
@@ -10,7 +10,7 @@ use super::parts::active_parts;
 use crate::Session;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
 use crate::rows::{Rows, rows};
-use crate::schema::{column_def, columns_in, index_def, key_text};
+use crate::schema::{column_def, columns_in, index_def, key_text, projection_def};
 
 pub fn databases(session: &Session) -> Result<Rows> {
     let state = session.node.catalog.state();
@@ -189,6 +189,23 @@ pub fn indexes(session: &Session) -> Result<Rows> {
         "type": "String" = index.kind.name,
         "type_full": "String" = index.kind.to_string(),
         "expr": "String" = index.expr.tuple_members().iter().join(", "),
+        "creation": "Enum8('Explicit' = 0, 'Implicit' = 1)" = 0_u8,
         "granularity": "UInt64" = index.granularity,
+    })
+}
+
+pub fn projections(session: &Session) -> Result<Rows> {
+    let all = session.each_of(|relation| relation.schema().projections.iter().flat_map(projection_def).collect_vec());
+    rows!(all, |(relation, projection)| {
+        "database": "String" = relation.name.database,
+        "table": "String" = relation.name.table,
+        "name": "String" = projection.name,
+        "type": "Enum8('Normal' = 0, 'Aggregate' = 1)" = projection.select.order_by.is_empty(),
+        "sorting_key": "Array(String)" = match &projection.select.group_by {
+            Some(GroupBy::Keys(keys)) => keys.iter().map(ToString::to_string).collect_vec(),
+            _ => projection.select.order_by.iter().map(|key| key.expr.to_string()).collect_vec(),
+        },
+        "query": "String" = projection.query_text(),
+        "settings": "Map(String, String)" = Value::Array(Vec::new()),
     })
 }

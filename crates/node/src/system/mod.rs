@@ -55,7 +55,7 @@ const TABLES: &[(&str, Reader)] = &[
     ("one", Plain(|_, _| server::one())),
     ("parts", Plain(|session, _| parts::parts(session))),
     ("processes", Plain(|session, _| server::processes(&session.node))),
-    ("projections", Plain(|_, _| server::none("database table name type query"))),
+    ("projections", Plain(|session, _| catalog::projections(session))),
     ("query_log", Plain(|session, _| server::query_log(&session.node))),
     ("replicas", Plain(|session, _| parts::replicas(session))),
     ("replication_queue", Plain(|session, _| parts::replication_queue(session))),

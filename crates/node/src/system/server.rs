@@ -82,6 +82,7 @@ pub fn processes(node: &Node) -> Result<Rows> {
         "is_cancelled": "UInt8" = process.tally.killed.is_cancelled(),
         "read_rows": "UInt64" = process.progress.read_rows(),
         "read_bytes": "UInt64" = process.progress.read_bytes(),
+        "total_rows_approx": "UInt64" = process.progress.total_rows(),
         "written_rows": "UInt64" = process.tally.written_rows.load(Relaxed),
         "written_bytes": "UInt64" = process.tally.written_bytes.load(Relaxed),
         "query": "String" = process.text,

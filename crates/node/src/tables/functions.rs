@@ -1,4 +1,4 @@
-//! The table functions that read from other servers.
+//! The table functions that reach other servers.
 
 use std::sync::Arc;
 
@@ -11,35 +11,62 @@ use super::remote::Remote;
 use crate::Node;
 use crate::settings::READONLY;
 
-pub async fn call(node: &Arc<Node>, call: &TableFunction, context: &QueryContext) -> Result<Table> {
-    let TableFunction { name, arguments } = call;
-    if !matches!(name.as_str(), "remote" | "remoteSecure" | "cluster" | "clusterAllReplicas") {
-        fail!(UNKNOWN_FUNCTION, "Table function {name} is unknown or not supported");
-    }
-    let Some(first) = arguments.first() else {
-        fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "{name} needs to be told where to read")
-    };
-    let place = text_argument(node, first, context).await?;
-    let (naming, rest) = arguments[1..].split_at(arguments_naming_table(arguments));
-    let source = source(node, naming, context).await?;
+/// What `remote`, `remoteSecure`, `cluster` or `clusterAllReplicas` names.
+pub struct Elsewhere {
+    pub remote: Remote,
+    /// Whether the servers are given by address, and so are reached as a client would reach them.
+    pub is_foreign: bool,
+    pub sharding_key: Option<String>,
+}
 
-    if name.starts_with("remote") {
-        if context.settings.get(READONLY) == 1 {
-            fail!(READONLY, "{name}() cannot be used in readonly mode");
+impl Elsewhere {
+    pub async fn named_by(node: &Arc<Node>, call: &TableFunction, context: &QueryContext) -> Result<Self> {
+        let TableFunction { name, arguments } = call;
+        if !matches!(name.as_str(), "remote" | "remoteSecure" | "cluster" | "clusterAllReplicas") {
+            fail!(UNKNOWN_FUNCTION, "Table function {name} is unknown, or not supported here");
         }
-        let cluster = cluster_of(&place, name == "remoteSecure", rest)?;
-        return Remote { node: node.clone(), cluster: Arc::new(cluster), source }.into_table(context).await;
+        let Some(first) = arguments.first() else {
+            fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "{name} needs to be told where the table is")
+        };
+        let place = text_argument(node, first, context).await?;
+        let (naming, mut rest) = arguments[1..].split_at(arguments_naming_table(arguments));
+        let (source, is_foreign) = (source(node, naming, context).await?, name.starts_with("remote"));
+        let cluster = if is_foreign {
+            if context.settings.get(READONLY) == 1 {
+                fail!(READONLY, "{name}() cannot be used in readonly mode");
+            }
+            let login = rest.iter().take(2).map_while(|it| it.as_str().map(str::to_owned).or_else(|| it.as_name()));
+            let login = Vec::from_iter(login);
+            rest = &rest[login.len()..];
+            Arc::new(cluster_of(&place, name == "remoteSecure", &login)?)
+        } else if name == "clusterAllReplicas" {
+            Arc::new(node.config().cluster(&place)?.with_replicas_as_shards())
+        } else {
+            node.config().cluster(&place)?
+        };
+        let sharding_key = rest.first().map(Expr::to_string);
+        Ok(Self { remote: Remote { node: node.clone(), cluster, source }, is_foreign, sharding_key })
     }
-    let TableSource::Table(table) = source else {
-        fail!(NOT_IMPLEMENTED, "{name}() of a table function is not supported")
-    };
-    let mut cluster = node.config().cluster(&place)?;
-    if name == "clusterAllReplicas" {
-        cluster = Arc::new(cluster.with_replicas_as_shards());
+
+    pub async fn columns(&self, context: &QueryContext) -> Result<Vec<pando_storage::Column>> {
+        let Remote { node, cluster, source } = &self.remote;
+        match source {
+            TableSource::Table(table) if !self.is_foreign => node.columns_on(cluster, table, context).await,
+            _ => self.remote.columns(context).await,
+        }
     }
-    let columns = node.columns_on(&cluster, &table, context).await?;
-    let sharding_key = rest.first().map(Expr::to_string);
-    Ok(Table { name: None, columns, source: Source::Distributed(DistributedSource { cluster, table, sharding_key }) })
+
+    pub async fn into_table(self, context: &QueryContext) -> Result<Table> {
+        if self.is_foreign {
+            return self.remote.into_table(context).await;
+        }
+        let Remote { cluster, source: TableSource::Table(table), .. } = self.remote.clone() else {
+            fail!(NOT_IMPLEMENTED, "cluster() of a table function is not supported")
+        };
+        let columns = self.columns(context).await?;
+        let source = Source::Distributed(DistributedSource { cluster, table, sharding_key: self.sharding_key });
+        Ok(Table { name: None, columns, source })
+    }
 }
 
 impl Node {
@@ -115,8 +142,8 @@ async fn source(node: &Node, naming: &[Expr], context: &QueryContext) -> Result<
 }
 
 /// `login` is the user and the password, as far as they are given.
-fn cluster_of(pattern: &str, secure: bool, login: &[Expr]) -> Result<Cluster> {
-    let text = |index: usize| login.get(index).and_then(|it| it.as_str().map(str::to_owned).or_else(|| it.as_name()));
+fn cluster_of(pattern: &str, secure: bool, login: &[String]) -> Result<Cluster> {
+    let text = |index: usize| login.get(index).cloned();
     let replica = |address| Replica {
         address,
         ip: None,

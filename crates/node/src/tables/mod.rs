@@ -20,8 +20,9 @@ use pando_sql::{Setting, TableFunction, TableName};
 use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, Settings, error, fail};
 
-pub use self::functions::{arguments_naming_table, text_argument};
+pub use self::functions::{Elsewhere, arguments_naming_table, structure_argument, text_argument};
 pub use self::memory::MemoryTable;
+pub use self::remote::Remote;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
 use crate::settings::{self, FALLBACK_TO_STALE};
 use crate::system::information_schema;
@@ -135,7 +136,8 @@ impl pando_query::Catalog for Scope {
                 let members = merge::members(&self.session, &database, &pattern, None)?;
                 merge::table(&members, &merge::common_fields(&members))
             }
-            _ => functions::call(node, call, context).await,
+            "input" => fail!(INVALID_USAGE_OF_INPUT, "input() has rows only in INSERT … SELECT … FORMAT"),
+            _ => Elsewhere::named_by(node, call, context).await?.into_table(context).await,
         }
     }
 

@@ -74,6 +74,7 @@ impl Generator {
                 }
             }
             T::Bool => random.random::<bool>().into(),
+            T::BFloat16 => pando_types::from_bfloat16(random.random()).into(),
             T::Float32 => f32::from_bits(random.random()).into(),
             T::Float64 => f64::from_bits(random.random()).into(),
             T::Decimal { precision, .. } => {

@@ -1,4 +1,4 @@
-//! Reads a table of other servers over the native protocol, which ClickHouse speaks too.
+//! Reads and writes a table of other servers over the native protocol, which ClickHouse speaks too.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -52,6 +52,7 @@ impl Remote {
                 "DEFAULT" => Some(DefaultKind::Default),
                 "MATERIALIZED" => Some(DefaultKind::Materialized),
                 "ALIAS" => Some(DefaultKind::Alias),
+                "EPHEMERAL" => Some(DefaultKind::Ephemeral),
                 _ => None,
             };
             let ty =
@@ -65,6 +66,7 @@ impl Remote {
     pub async fn into_table(self, context: &QueryContext) -> Result<Table> {
         let mut columns = self.columns(context).await?;
         // The other server computes its aliases, perhaps with functions that only it has.
+        columns.retain(|column| !column.is_ephemeral());
         for default in columns.iter_mut().filter(|column| !column.is_stored()).flat_map(|column| &mut column.default) {
             default.kind = DefaultKind::Materialized;
         }
@@ -89,13 +91,32 @@ impl Remote {
     }
 
     async fn ask_replica(&self, replica: &Replica, sql: &str) -> Result<(Vec<Field>, BatchStream)> {
+        self.connect(replica).await?.query(sql, &Settings::default()).await
+    }
+
+    /// A connection that waits for rows of these columns. Of the settings, those about inserts go with it.
+    pub async fn begin_insert(&self, replica: &Replica, fields: &[Field], context: &QueryContext) -> Result<Client> {
+        let names = fields.iter().map(|field| Name(&field.name)).join(", ");
+        let mut settings = Settings::default();
+        for (name, value) in context.settings.changed().filter(|(name, _)| name.starts_with("insert_")) {
+            settings.set(name, value);
+        }
+        let begin = async {
+            let mut client = self.connect(replica).await?;
+            client.begin_insert(&format!("INSERT INTO {} ({names}) VALUES", self.source), &settings).await?;
+            Ok::<_, Error>(client)
+        };
+        begin.await.map_err(|error| error.context(replica))
+    }
+
+    async fn connect(&self, replica: &Replica) -> Result<Client> {
         let login = Login {
             user: replica.user.clone(),
             password: replica.password.reveal().to_owned(),
             database: replica.default_database.clone().unwrap_or_default(),
         };
         let transport = self.node.connections.connect(replica).await?;
-        Client::connect(transport, login, replica.compression).await?.query(sql, &Settings::default()).await
+        Client::connect(transport, login, replica.compression).await
     }
 
     async fn read_shard(

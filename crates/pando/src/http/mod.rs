@@ -6,6 +6,8 @@
 mod body;
 mod compression;
 mod console;
+mod early;
+mod held;
 pub mod metrics;
 mod reply;
 mod request;
@@ -26,6 +28,7 @@ use pando_node::{Node, Receipt};
 use pando_types::{Result, fail};
 
 use self::body::SharedBody;
+pub use self::early::EarlyHeaders;
 use self::reply::Reply;
 use self::request::Asked;
 
@@ -66,6 +69,7 @@ async fn handle(
     }
     let (body, mut reply) = (SharedBody::new(body), Reply::new(&node));
     let outcome = async { answer(&node, peer, Asked::read(&head)?, &body, &mut reply).await }.await;
+    head.extensions.get().into_iter().for_each(EarlyHeaders::end);
     match outcome {
         Ok(response) => response,
         Err(error) => {
@@ -108,18 +112,25 @@ async fn answer(
     let format = job.statement.format.clone().or_else(|| asked.default_format());
     let format = format.map_or(Ok(Format::TAB_SEPARATED), |name| name.parse())?;
     let options = Options::new(&job.context.settings, job.context.zone)?;
-    match job.run().await? {
-        pando_node::Response::Done => reply.empty(),
-        pando_node::Response::Inserted(receipt) => acknowledge(receipt, reply).await,
-        pando_node::Response::Insert(insertion) => {
-            let inline = Bytes::from(text).slice(job.statement.data_offset().unwrap_or_default()..);
-            let data: ByteStream = stream::iter([Ok(inline)]).chain(data).boxed();
-            acknowledge(insertion.load(format, data).await?, reply).await
+    let respond = async {
+        match job.run().await? {
+            pando_node::Response::Done => reply.empty(),
+            pando_node::Response::Inserted(receipt) => acknowledge(receipt, reply).await,
+            pando_node::Response::Insert(insertion) => {
+                let inline = Bytes::from(text).slice(job.statement.data_offset().unwrap_or_default()..);
+                let data: ByteStream = stream::iter([Ok(inline)]).chain(data).boxed();
+                acknowledge(insertion.load(format, data).await?, reply).await
+            }
+            pando_node::Response::Rows(result) => {
+                let options = options.with_revision(asked.protocol_revision()?);
+                reply.rows(&job, result, format, &options, asked.bytes_to_hold_back()?, session).await
+            }
         }
-        pando_node::Response::Rows(result) => {
-            let options = options.with_revision(asked.protocol_revision()?);
-            reply.rows(result, format, &options, asked.bytes_to_hold_back()?, session).await
-        }
+    };
+    tokio::select! {
+        biased;
+        response = respond => response,
+        never = reply::keep_reporting(&job, asked.early_headers()) => never,
     }
 }
 

@@ -1,20 +1,24 @@
 //! Replies: headers, rows that stream, and errors before or after the first byte has gone.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use pando_formats::{Encoder, Format, Options, Statistics};
-use pando_node::{Job, Node, Session, VERSION};
+use pando_formats::protocol::Progress;
+use pando_formats::{Encoder, Format, Options};
+use pando_node::{HTTP_HEADERS_PROGRESS_INTERVAL_MS, Job, Node, SEND_PROGRESS_IN_HTTP_HEADERS, Session, VERSION};
 use pando_query::QueryResult;
 use pando_types::text::parse_bool;
 use pando_types::{Error, ErrorCode, Result};
 use rand::seq::IndexedRandom;
 
 use super::compression::Compressor;
+use super::early::EarlyHeaders;
+use super::held::Held;
+use crate::report;
 
 /// Formatting more values than this would hold up the other connections of the same thread.
 const INLINE_CELLS: usize = 10_000;
@@ -23,7 +27,6 @@ pub struct Reply {
     headers: HeaderMap,
     compressor: Compressor,
     job: Option<Job>,
-    began: Instant,
     result_rows: usize,
     result_bytes: usize,
 }
@@ -38,7 +41,7 @@ impl Reply {
 
     fn blank() -> Self {
         let (headers, compressor) = Default::default();
-        Self { headers, compressor, job: None, began: Instant::now(), result_rows: 0, result_bytes: 0 }
+        Self { headers, compressor, job: None, result_rows: 0, result_bytes: 0 }
     }
 
     fn set(&mut self, name: &'static str, value: &str) {
@@ -65,27 +68,10 @@ impl Reply {
         self.job = Some(job.clone());
     }
 
-    fn statistics(&self) -> Statistics {
-        let (rows_read, bytes_read) = self
-            .job
-            .as_ref()
-            .map_or((0, 0), |job| (job.context.progress.read_rows(), job.context.progress.read_bytes()));
-        Statistics { elapsed: self.began.elapsed(), rows_read, bytes_read }
-    }
-
     /// The headers as of now. They cannot tell of what happens once they have gone.
     fn head(&mut self, status: StatusCode) -> Response {
         if let Some(job) = self.job.clone() {
-            let (Statistics { elapsed, rows_read, bytes_read }, (written_rows, written_bytes)) =
-                (self.statistics(), job.written());
-            let summary = format!(
-                "{{\"read_rows\":\"{rows_read}\",\"read_bytes\":\"{bytes_read}\",\"written_rows\":\"{written_rows}\",\
-                 \"written_bytes\":\"{written_bytes}\",\"total_rows_to_read\":\"{rows_read}\",\"result_rows\":\"{}\",\
-                 \"result_bytes\":\"{}\",\"elapsed_ns\":\"{}\"}}",
-                self.result_rows,
-                self.result_bytes,
-                elapsed.as_nanos(),
-            );
+            let summary = progress_json(&job, self.result_rows, self.result_bytes);
             self.set("x-clickhouse-summary", &summary);
             for notice in job.context.progress.notices() {
                 self.headers.append("x-pando-notice", header_value(&notice));
@@ -114,44 +100,48 @@ impl Reply {
     /// `session` stays locked until the last row has gone.
     pub async fn rows(
         &mut self,
+        job: &Job,
         result: QueryResult,
         format: Format,
         options: &Options,
         held_back: usize,
         session: Session,
     ) -> Result<Response> {
-        let mut rows =
-            Rows { encoder: Some(Encoder::new(format, &result.fields, options)?), result, _session: session };
+        let encoder = Some(Encoder::new(format, &result.fields, options)?);
+        let mut rows = Rows { job: job.clone(), encoder, result, _session: session };
         self.set("x-clickhouse-format", format.name());
         self.set("content-type", format.content_type());
-        let mut bytes = Vec::new();
-        while bytes.len() < held_back {
-            if rows.write_next(self, &mut bytes).await? {
-                return self.whole(StatusCode::OK, bytes);
-            }
+        let mut held = Held::new(job.node.config().path.join("tmp"));
+        while held.len() < held_back && !rows.have_ended() {
+            held.make_room().await?;
+            rows.write_next(self, &mut held.tail).await?;
         }
+        if rows.have_ended() && held.is_in_memory() {
+            return self.whole(StatusCode::OK, held.tail);
+        }
+        held.rewind().await?;
         let tag: String = (0..16)
             .filter_map(|_| b"abcdefghijklmnopqrstuvwxyz".choose(&mut rand::rng()))
             .map(|&letter| char::from(letter))
             .collect();
         self.set("x-clickhouse-exception-tag", &tag);
-        let first = self.compressor.compress(bytes, false)?;
         let head = self.head(StatusCode::OK);
-        let streaming = Streaming { reply: std::mem::replace(self, Self::blank()), rows, tag };
+        let streaming = Streaming { reply: std::mem::replace(self, Self::blank()), held, rows, tag };
         let rest =
             stream::unfold(Some(streaming), |streaming| async { Some(streaming?.next().await) }).flat_map(stream::iter);
         // Hyper drops what it has not flushed when a body fails, so it gets a turn before the failure.
         let rest = rest.then(|chunk| async {
             if chunk.is_err() {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
             chunk
         });
-        Ok(head.map(|_| Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
+        Ok(head.map(|_| Body::from_stream(rest)))
     }
 }
 
 struct Rows {
+    job: Job,
     result: QueryResult,
     /// `None` once it has finished.
     encoder: Option<Encoder>,
@@ -159,8 +149,12 @@ struct Rows {
 }
 
 impl Rows {
-    /// Appends the next batch or else the format's ending, and says whether it was the ending.
-    async fn write_next(&mut self, reply: &mut Reply, out: &mut Vec<u8>) -> Result<bool> {
+    fn have_ended(&self) -> bool {
+        self.encoder.is_none()
+    }
+
+    /// Appends the next batch, or else the format's ending.
+    async fn write_next(&mut self, reply: &mut Reply, out: &mut Vec<u8>) -> Result<()> {
         let (batch, before) = (self.result.batches.try_next().await?, out.len());
         match (&batch, &mut self.encoder) {
             (Some(batch), Some(encoder)) if batch.num_rows() * batch.num_columns() <= INLINE_CELLS => {
@@ -169,17 +163,18 @@ impl Rows {
             (Some(batch), Some(encoder)) => tokio::task::block_in_place(|| encoder.write(batch, out))?,
             (_, encoder) => encoder
                 .take()
-                .map_or(Ok(()), |encoder| encoder.finish(self.result.totals.get(), &reply.statistics(), out))?,
+                .map_or(Ok(()), |encoder| encoder.finish(report::epilogue(&self.job, &self.result.ending), out))?,
         }
         reply.result_rows += batch.map_or(0, |batch| batch.num_rows());
         reply.result_bytes += out.len() - before;
-        Ok(self.encoder.is_none())
+        Ok(())
     }
 }
 
 /// A reply whose headers have gone.
 struct Streaming {
     reply: Reply,
+    held: Held,
     rows: Rows,
     /// Marks an error among the rows, which cannot hold it by chance.
     tag: String,
@@ -188,9 +183,16 @@ struct Streaming {
 impl Streaming {
     /// After an error's text the body fails, so that it lacks its last chunk and no client takes it for whole.
     async fn next(mut self) -> (Vec<Result<Bytes>>, Option<Self>) {
-        let mut bytes = Vec::new();
-        match self.rows.write_next(&mut self.reply, &mut bytes).await {
-            Ok(is_last) => (vec![self.reply.compressor.compress(bytes, is_last)], (!is_last).then_some(self)),
+        let chunk = async {
+            let mut bytes = self.held.take().await?;
+            let is_new = bytes.is_empty();
+            if is_new && !self.rows.have_ended() {
+                self.rows.write_next(&mut self.reply, &mut bytes).await?;
+            }
+            Ok((bytes, is_new && self.rows.have_ended()))
+        };
+        match chunk.await {
+            Ok((bytes, is_last)) => (vec![self.reply.compressor.compress(bytes, is_last)], (!is_last).then_some(self)),
             Err(error) => {
                 let (text, tag) = (error_text(&error), &self.tag);
                 let marked = format!("\r\n__exception__\r\n{tag}\r\n{text}{} {tag}\r\n__exception__\r\n", text.len());
@@ -198,6 +200,29 @@ impl Streaming {
             }
         }
     }
+}
+
+/// Sends a statement's progress ahead of its reply, if it asks for that. It never returns.
+pub async fn keep_reporting(job: &Job, early: Option<&EarlyHeaders>) -> Result<Response> {
+    let settings = &job.context.settings;
+    let Some(early) = early.filter(|_| settings.get(SEND_PROGRESS_IN_HTTP_HEADERS)) else {
+        return std::future::pending().await;
+    };
+    loop {
+        tokio::time::sleep(Duration::from_millis(settings.get(HTTP_HEADERS_PROGRESS_INTERVAL_MS).max(1))).await;
+        early.send(&format!("X-ClickHouse-Progress: {}", progress_json(job, 0, 0)));
+    }
+}
+
+/// The numbers are strings, as clients expect.
+fn progress_json(job: &Job, result_rows: usize, result_bytes: usize) -> String {
+    let Progress { read_rows, read_bytes, total_rows, written_rows, written_bytes, elapsed } = report::progress(job);
+    format!(
+        "{{\"read_rows\":\"{read_rows}\",\"read_bytes\":\"{read_bytes}\",\"written_rows\":\"{written_rows}\",\
+         \"written_bytes\":\"{written_bytes}\",\"total_rows_to_read\":\"{total_rows}\",\
+         \"result_rows\":\"{result_rows}\",\"result_bytes\":\"{result_bytes}\",\"elapsed_ns\":\"{}\"}}",
+        elapsed.as_nanos(),
+    )
 }
 
 /// Users' text may hold anything, and a header may not.

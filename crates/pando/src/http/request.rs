@@ -80,6 +80,10 @@ impl<'a> Asked<'a> {
         str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
     }
 
+    pub fn early_headers(&self) -> Option<&'a super::EarlyHeaders> {
+        self.head.extensions.get()
+    }
+
     fn parameter(&self, name: &str) -> Option<String> {
         self.parameters.iter().rfind(|(known, _)| known == name).map(|(_, value)| text(value))
     }

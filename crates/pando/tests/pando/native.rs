@@ -1,8 +1,8 @@
 //! The native protocol, through Pando's own client and packet by packet.
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use pando_formats::protocol::{Block, Client, ClientPacket, Link, Login, Packet, Query, ServerPacket};
-use pando_types::{DataType, ErrorCode, Field, Result, Settings, Value, arrow_schema, batch_of, error};
+use pando_types::{DataType, ErrorCode, Field, Result, Settings, Value, arrow_schema, batch_of};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -24,19 +24,21 @@ async fn rows_go_in_and_come_out_with_and_without_compression() {
     let server = Server::start();
     server.http.query("CREATE TABLE t (s LowCardinality(String)) ENGINE = MergeTree ORDER BY s");
     let (fields, values) = ([Field::new("s", DataType::String)], ["a".into(), "b".into()]);
-    let batch = batch_of(arrow_schema(&fields), vec![Value::to_array(&DataType::String, &values).unwrap()], 2);
+    let batch = batch_of(arrow_schema(&fields), vec![Value::to_array(&DataType::String, &values).unwrap()], 2).unwrap();
     for compression in [false, true] {
-        let client = connect(&server, "secret", compression).await.unwrap();
-        client
-            .insert("INSERT INTO t VALUES", &Settings::default(), &fields, stream::repeat(batch.clone()).take(50))
-            .await
-            .unwrap();
+        let mut client = connect(&server, "secret", compression).await.unwrap();
+        client.begin_insert("INSERT INTO t VALUES", &Settings::default()).await.unwrap();
+        for _ in 0..50 {
+            client.send_rows(&fields, &batch).await.unwrap();
+        }
+        client.end_insert().await.unwrap();
         let client = connect(&server, "secret", compression).await.unwrap();
         assert_eq!(select(client, "SELECT DISTINCT s FROM t ORDER BY s").await.unwrap(), values);
     }
-    let broken = stream::iter([batch, Err(error!(ABORTED, "The source failed"))]);
-    let client = connect(&server, "secret", true).await.unwrap();
-    assert!(client.insert("INSERT INTO t VALUES", &Settings::default(), &fields, broken).await.is_err());
+    let mut leaving = connect(&server, "secret", true).await.unwrap();
+    leaving.begin_insert("INSERT INTO t VALUES", &Settings::default()).await.unwrap();
+    leaving.send_rows(&fields, &batch).await.unwrap();
+    drop(leaving);
     eventually(|| server.http.query("SELECT count() FROM system.processes") == "1");
     assert_eq!(server.http.query("SELECT count() FROM t"), "200");
 }

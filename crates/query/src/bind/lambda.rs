@@ -109,6 +109,12 @@ impl Binder {
         let mapped = Expr::new(DataType::array(body.ty.plain().clone()), Kind::Map { parameters, arrays, body });
         match name {
             "arrayMap" => Ok(mapped),
+            "mapApply" => match mapped.ty.element() {
+                Some(DataType::Tuple(pair)) if pair.len() == 2 => {
+                    mapped.cast(&format!("Map({}, {})", pair[0].ty, pair[1].ty).parse()?, self.zone)
+                }
+                _ => fail!(BAD_ARGUMENTS, "The lambda of mapApply must give a key and a value"),
+            },
             "arrayFilter" | "arraySort" | "arrayReverseSort" | "arrayCompact" | "mapFilter" | "mapSort" => {
                 self.call(name, vec![mapped, first])
             }
@@ -118,7 +124,7 @@ impl Binder {
                 self.call(element, vec![self.call("arrayFilter", vec![mapped, first])?, end])
             }
             "arrayExists" | "arrayAll" | "arrayCount" | "arrayFirstIndex" | "arraySum" | "arrayAvg" | "arrayMin"
-            | "arrayMax" | "arrayCumSum" | "arrayDifference" | "mapExists" => self.call(name, vec![mapped]),
+            | "arrayMax" | "arrayCumSum" | "arrayDifference" | "mapExists" | "mapAll" => self.call(name, vec![mapped]),
             _ => fail!(UNKNOWN_FUNCTION, "Function {name} with a lambda does not exist or is not supported"),
         }
     }

@@ -80,6 +80,11 @@ impl Binder {
 
     /// What a query without `FROM` reads.
     pub(super) fn one_row(&self, qualifiers: Vec<Vec<String>>) -> Result<Relation> {
+        if let Ok(env) = self.env()
+            && env.reads_rows
+        {
+            env.context.progress.add_read(1, 1);
+        }
         let node = Node::Values {
             columns: vec![self.ids.slot(DataType::UInt8)],
             batch: Batch::defaults([&DataType::UInt8], 1)?,
@@ -251,6 +256,7 @@ impl Binder {
             virtuals.extend([("_part", text.clone()), ("_partition_id", text)]);
         }
         let (Scope { mut columns, .. }, mut stored) = self.table_scope(&table.columns, qualifiers.clone());
+        columns.retain(|own| !table.columns.iter().any(|column| column.is_ephemeral() && column.name == own.name));
         let qualifiers = Rc::from(qualifiers);
         for (name, ty) in
             virtuals.into_iter().filter(|(name, _)| table.columns.iter().all(|column| column.name != *name))

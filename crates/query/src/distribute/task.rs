@@ -1,7 +1,7 @@
 //! One shard's share of a query: what it is asked, what it does, and what it answers.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -10,7 +10,7 @@ use pando_types::{Error, Result, TimeZone, error};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::{Permit, Sender};
 
 use super::wire;
 use crate::batch::Batch;
@@ -19,6 +19,8 @@ use crate::exec::profile::{self, Step};
 use crate::exec::{Env, Lane, Program, Resources, Run, Sets, execute, lanes};
 use crate::plan::{Expr, Id, Ids, Node, Plan};
 use crate::{Progress, QueryContext, span_of};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Task {
@@ -56,6 +58,7 @@ pub(super) enum Message {
     Read {
         rows: u64,
         bytes: u64,
+        total_rows: u64,
     },
     /// A shuffle is ready for its consumers.
     Waiting {
@@ -74,8 +77,11 @@ pub(super) type Messages = BoxStream<'static, Result<Message>>;
 pub(super) async fn next(messages: &mut Messages, env: &Env) -> Result<Message> {
     loop {
         match messages.try_next().await?.ok_or_else(|| error!(NETWORK_ERROR, "The answer of a shard was cut short"))? {
-            Message::Read { rows, bytes } => env.context.progress.add_read(rows, bytes),
             Message::Profile(lines) => Step::current().into_iter().for_each(|step| step.adopt(lines.clone())),
+            Message::Read { rows, bytes, total_rows } => {
+                env.context.progress.expect_rows(total_rows);
+                env.context.progress.add_read(rows, bytes);
+            }
             Message::Failed(error) => return Err(error),
             other => return Ok(other),
         }
@@ -220,22 +226,38 @@ impl Task {
 pub(super) struct Outbox {
     pub initiator: Sender<Vec<u8>>,
     pub consumers: Vec<Sender<Vec<u8>>>,
-    /// The rows and bytes that the initiator knows were read.
-    pub reported: Mutex<(u64, u64)>,
+    /// The rows and bytes that the initiator knows were read, and the rows that it knows are to be.
+    pub reported: Mutex<[u64; 3]>,
 }
 
 impl Outbox {
     pub async fn report(&self, progress: &Progress, message: &Message) -> Result<()> {
-        let now = (progress.read_rows(), progress.read_bytes());
-        let before = std::mem::replace(&mut *self.reported.lock(), now);
-        let read = Message::Read { rows: now.0 - before.0, bytes: now.1 - before.1 };
-        for message in (now != before).then_some(&read).into_iter().chain([message]) {
-            self.initiator
-                .send(wire::encode(message)?)
-                .await
-                .map_err(|_| error!(QUERY_WAS_CANCELLED, "The query was cancelled"))?;
+        self.report_progress(progress).await?;
+        self.room().await?.send(wire::encode(message)?);
+        Ok(())
+    }
+
+    /// Tells of progress while the task has no rows to send. It ends only if the initiator has gone.
+    pub async fn keep_reporting(&self, progress: &Progress) -> Result<()> {
+        loop {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            self.report_progress(progress).await?;
+        }
+    }
+
+    /// Room comes first, so that no count is lost if this is dropped while it waits.
+    async fn report_progress(&self, progress: &Progress) -> Result<()> {
+        let (room, mut reported) = (self.room().await?, self.reported.lock());
+        let now = [progress.read_rows(), progress.read_bytes(), progress.total_rows()];
+        let [rows, bytes, total_rows] = std::array::from_fn(|index| now[index] - reported[index]);
+        if std::mem::replace(&mut *reported, now) != now {
+            room.send(wire::encode(&Message::Read { rows, bytes, total_rows })?);
         }
         Ok(())
+    }
+
+    async fn room(&self) -> Result<Permit<'_, Vec<u8>>> {
+        self.initiator.reserve().await.map_err(|_| error!(QUERY_WAS_CANCELLED, "The query was cancelled"))
     }
 
     pub async fn tell_consumers(&self, message: &Message) -> Result<()> {

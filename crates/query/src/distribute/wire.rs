@@ -263,7 +263,11 @@ impl Job {
             let env = task.env(context, &resources, server);
             env.spawn(task.serve(env.clone(), outbox.clone())).await
         };
-        let last = served.await.map_or_else(Message::Failed, |()| Message::End);
+        let outcome = tokio::select! {
+            outcome = served => outcome,
+            outcome = outbox.keep_reporting(&progress) => outcome,
+        };
+        let last = outcome.map_or_else(Message::Failed, |()| Message::End);
         future::try_join(outbox.report(&progress, &last), outbox.tell_consumers(&last)).await.map(drop)
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::KeyTable;
 use super::memory::Memory;
-use super::{execute, lanes, profile};
+use super::{BeforeLimit, execute, lanes, profile};
 use crate::batch::Batch;
 use crate::optimize::Rewriter;
 use crate::plan::{Id, Ids, Plan};
@@ -48,6 +48,7 @@ pub(crate) struct Env {
     /// The server's own runtime, where the catalog and replication live.
     pub server: Handle,
     pub totals: Arc<OnceLock<RecordBatch>>,
+    pub before_limit: OnceLock<BeforeLimit>,
     /// Whether the query will run, and is not only described.
     pub reads_rows: bool,
     cancelled: CancellationToken,
@@ -75,6 +76,7 @@ impl Env {
             resources: resources.clone(),
             server,
             totals: Arc::default(),
+            before_limit: OnceLock::new(),
             reads_rows: true,
             cancelled: CancellationToken::new(),
             snapshots: Mutex::default(),

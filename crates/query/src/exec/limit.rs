@@ -1,6 +1,7 @@
 //! `LIMIT`, `OFFSET` and `LIMIT BY`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -9,7 +10,39 @@ use pando_types::Result;
 use super::keys::KeyTable;
 use super::{Env, Lane, execute, lanes, positions};
 use crate::batch::Batch;
-use crate::plan::{Plan, Slot};
+use crate::plan::{Node, Plan, Slot};
+
+/// Counts the rows that reach a result's `LIMIT`, or the top-k below it. Both stop their input early where they can, so
+/// the count is a lower bound on the result's size without the limit.
+pub(crate) struct BeforeLimit {
+    /// Of the rows that are counted.
+    columns: Vec<Slot>,
+    pub rows: Arc<AtomicU64>,
+}
+
+impl BeforeLimit {
+    pub fn of(plan: &Plan) -> Option<Self> {
+        match &plan.node {
+            Node::Project(_) => Self::of(&plan.inputs[0]),
+            Node::Limit { by, .. } if by.is_empty() => {
+                Some(Self { columns: plan.inputs[0].outputs(), rows: Arc::default() })
+            }
+            _ => None,
+        }
+    }
+
+    /// The lanes of a limit's `input`, counted if that limit is the result's.
+    pub(super) async fn execute(input: Plan, env: &Arc<Env>) -> Result<Vec<Lane>> {
+        let counter = env.before_limit.get().filter(|counter| counter.columns == input.outputs());
+        let (most, lanes) = (counter.map(|counter| counter.rows.clone()), execute(input, env).await?);
+        let (Some(most), seen) = (most, AtomicU64::default()) else { return Ok(lanes) };
+        Ok(lanes::map(lanes, move |batch| {
+            let rows = batch.rows as u64;
+            most.fetch_max(seen.fetch_add(rows, Ordering::Relaxed) + rows, Ordering::Relaxed);
+            Ok(batch)
+        }))
+    }
+}
 
 pub(super) async fn run(
     input: Plan,
@@ -20,7 +53,8 @@ pub(super) async fn run(
 ) -> Result<Vec<Lane>> {
     let (keys, end) =
         (positions(&input.outputs(), &by), count.map_or(usize::MAX, |count| offset.saturating_add(count)));
-    let lane = lanes::into_one(execute(input, env).await?, env);
+    let lanes = if by.is_empty() { BeforeLimit::execute(input, env).await } else { execute(input, env).await }?;
+    let lane = lanes::into_one(lanes, env);
     let limited = if by.is_empty() {
         // The input is dropped as soon as it has given enough, which stops it.
         let next = move |(lane, seen): (Option<Lane>, usize)| async move {

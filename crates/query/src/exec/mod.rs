@@ -34,6 +34,7 @@ pub(crate) use env::{Env, Resources};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 pub(crate) use lanes::Lane;
+pub(crate) use limit::BeforeLimit;
 use pando_functions::columns::Number;
 use pando_types::Result;
 pub(crate) use predicate::Translator;
@@ -191,6 +192,7 @@ async fn project(
 /// In one lane, since users count on their order.
 fn numbers(start: u64, count: u64, step: u64, env: &Env) -> Lane {
     let progress = env.context.progress.clone();
+    progress.expect_rows(if count == u64::MAX { 0 } else { count });
     // Small batches first, so that a LIMIT doesn't pay for a large one.
     let mut done = 0;
     lanes::from_iter(std::iter::from_fn(move || {

@@ -77,7 +77,9 @@ pub(super) async fn read(
         progress: env.context.progress.clone(),
         threshold,
     };
-    let is_small = morsels.iter().map(Morsel::estimated_rows).sum::<usize>() < FEWEST_ROWS_TO_SHARE;
+    let rows: usize = morsels.iter().map(Morsel::estimated_rows).sum();
+    env.context.progress.expect_rows(rows as u64);
+    let is_small = rows < FEWEST_ROWS_TO_SHARE;
     Ok(lanes::share(morsels.len(), if is_small { 1 } else { env.threads }, move |index| {
         Ok([reader.read(&morsels[index])])
     }))

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::memory::Reservation;
 use super::sort::Order;
-use super::{BATCH_ROWS, Env, Lane, Wanted, execute, execute_for, lanes, row_width};
+use super::{BATCH_ROWS, BeforeLimit, Env, Lane, Wanted, execute_for, lanes, row_width};
 use crate::Source;
 use crate::batch::Batch;
 use crate::plan::{Id, Node, Plan, Slot, SortKey};
@@ -171,7 +171,7 @@ pub(super) async fn run(mut input: Plan, keys: Vec<SortKey>, limit: usize, env: 
             best_of(keys, Order(vec![(0, direction)]), &threshold, env).await?;
         }
     }
-    let best = best_of(execute(input, env).await?, order, &threshold, env).await?;
+    let best = best_of(BeforeLimit::execute(input, env).await?, order, &threshold, env).await?;
     Ok(vec![lanes::from_iter(best.into_iter().flat_map(|best| best.chunks(BATCH_ROWS)).map(Ok))])
 }
 

@@ -470,8 +470,10 @@ async fn create_or_read(host: &Host, config: &TableConfig, layout: &Layout, sche
 }
 
 fn check_same_structure(ours: &TableSchema, theirs: &TableSchema, path: &str) -> Result<()> {
-    let (ours, theirs) =
-        ([columns_text(ours), metadata_text(ours)].concat(), [columns_text(theirs), metadata_text(theirs)].concat());
+    let (ours, theirs) = (
+        [columns_text(&ours.columns), metadata_text(ours)].concat(),
+        [columns_text(&theirs.columns), metadata_text(theirs)].concat(),
+    );
     match ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs) {
         Some((ours, theirs)) => {
             fail!(METADATA_MISMATCH, "The table at {path} has '{theirs}' where this one has '{ours}'")

@@ -1,6 +1,6 @@
 //! The commands of `ALTER TABLE`.
 
-use super::{ColumnDef, Expr, IndexDef, Query, Setting, TableName, TtlRule};
+use super::{ColumnDef, ConstraintDef, Expr, IndexDef, ProjectionDef, Query, Setting, TableName, TtlRule};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AlterCommand {
@@ -49,6 +49,31 @@ pub enum AlterCommand {
         name: String,
     },
     MaterializeIndex {
+        if_exists: bool,
+        name: String,
+        partition: Option<Partition>,
+    },
+
+    AddConstraint {
+        if_not_exists: bool,
+        constraint: ConstraintDef,
+    },
+    DropConstraint {
+        if_exists: bool,
+        name: String,
+    },
+
+    AddProjection {
+        if_not_exists: bool,
+        projection: ProjectionDef,
+        place: Option<Place>,
+    },
+    DropProjection {
+        if_exists: bool,
+        name: String,
+    },
+    /// Also `CLEAR PROJECTION`: neither has any stored rows to change.
+    MaterializeProjection {
         if_exists: bool,
         name: String,
         partition: Option<Partition>,
@@ -151,6 +176,7 @@ impl AlterCommand {
             Self::ClearColumn { partition, .. }
             | Self::MaterializeColumn { partition, .. }
             | Self::MaterializeIndex { partition, .. }
+            | Self::MaterializeProjection { partition, .. }
             | Self::MaterializeTtl { partition }
             | Self::Delete { partition, .. }
             | Self::Update { partition, .. } => partition.as_ref(),

@@ -2,7 +2,7 @@
 
 use pando_types::DataType;
 
-use super::{Expr, Query, Setting, TableFunction, TableName};
+use super::{Expr, Query, Select, Setting, TableFunction, TableName};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CreateTable {
@@ -13,6 +13,8 @@ pub struct CreateTable {
     /// `Nested` columns are already flattened into arrays.
     pub columns: Vec<ColumnDef>,
     pub indexes: Vec<IndexDef>,
+    pub constraints: Vec<ConstraintDef>,
+    pub projections: Vec<ProjectionDef>,
     /// `AS other`: the columns, and the engine if none is given, are those of another table.
     pub like: Option<TableName>,
     /// `AS function(…)`.
@@ -88,6 +90,7 @@ pub enum DefaultKind {
     Default,
     Materialized,
     Alias,
+    Ephemeral,
 }
 
 /// `INDEX name expression TYPE kind(…) GRANULARITY n`.
@@ -99,14 +102,38 @@ pub struct IndexDef {
     pub granularity: u64,
 }
 
+/// `CONSTRAINT name CHECK condition`, or `ASSUME` for one that is not checked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConstraintDef {
+    pub name: String,
+    pub is_checked: bool,
+    pub condition: Expr,
+}
+
+/// `PROJECTION name (SELECT …)`, whose query has no `FROM`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProjectionDef {
+    pub name: String,
+    pub select: Box<Select>,
+}
+
+impl ColumnDefault {
+    /// What `EPHEMERAL` stands for when no expression follows it.
+    pub fn bare_ephemeral(ty: &DataType) -> Self {
+        let expr = Expr::call("defaultValueOfTypeName", vec![Expr::string(ty.to_string())]);
+        Self { kind: DefaultKind::Ephemeral, expr }
+    }
+}
+
 impl DefaultKind {
-    pub const ALL: [Self; 3] = [Self::Default, Self::Materialized, Self::Alias];
+    pub const ALL: [Self; 4] = [Self::Default, Self::Materialized, Self::Alias, Self::Ephemeral];
 
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Default => "DEFAULT",
             Self::Materialized => "MATERIALIZED",
             Self::Alias => "ALIAS",
+            Self::Ephemeral => "EPHEMERAL",
         }
     }
 }

@@ -119,6 +119,11 @@ pub enum InsertSource {
     Data {
         offset: usize,
     },
+    /// Rows as for `Data`, which the query reads as `input(structure)`.
+    Input {
+        query: Query,
+        offset: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -217,7 +222,10 @@ impl Statement {
         match &self.kind {
             StatementKind::Query(query)
             | StatementKind::Explain(Explain { query, .. })
-            | StatementKind::Insert(Insert { source: InsertSource::Query(query), .. }) => Some(query),
+            | StatementKind::Insert(Insert {
+                source: InsertSource::Query(query) | InsertSource::Input { query, .. },
+                ..
+            }) => Some(query),
             _ => None,
         }
     }
@@ -225,7 +233,10 @@ impl Statement {
     /// Where the rows of an `INSERT` begin in the parsed text, if they follow it.
     pub fn data_offset(&self) -> Option<usize> {
         match self.kind {
-            StatementKind::Insert(Insert { source: InsertSource::Data { offset }, .. }) => Some(offset),
+            StatementKind::Insert(Insert {
+                source: InsertSource::Data { offset } | InsertSource::Input { offset, .. },
+                ..
+            }) => Some(offset),
             _ => None,
         }
     }

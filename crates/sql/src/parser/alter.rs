@@ -15,9 +15,8 @@ const VERBS: &[&str] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ADD CONSTRAINT", "ADD PROJECTION", "ADD STATISTICS", "APPLY DELETED MASK", "CLEAR INDEX", "DROP CONSTRAINT",
-    "DROP PROJECTION", "FETCH", "FORGET", "FREEZE", "MATERIALIZE PROJECTION", "MODIFY SAMPLE BY", "REMOVE SAMPLE BY",
-    "UNFREEZE",
+    "ADD STATISTICS", "APPLY DELETED MASK", "CLEAR INDEX", "FETCH", "FORGET", "FREEZE", "MODIFY SAMPLE BY",
+    "REMOVE SAMPLE BY", "UNFREEZE",
 ];
 
 impl Parser<'_> {
@@ -114,6 +113,18 @@ impl Parser<'_> {
         } else if self.eat("MATERIALIZE INDEX") {
             let (if_exists, name) = (self.eat("IF EXISTS"), self.name()?);
             AlterCommand::MaterializeIndex { if_exists, name, partition: self.in_partition()? }
+        } else if self.eat("ADD CONSTRAINT") {
+            AlterCommand::AddConstraint { if_not_exists: self.eat("IF NOT EXISTS"), constraint: self.constraint()? }
+        } else if self.eat("DROP CONSTRAINT") {
+            AlterCommand::DropConstraint { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if self.eat("ADD PROJECTION") {
+            let (if_not_exists, projection) = (self.eat("IF NOT EXISTS"), self.projection_def()?);
+            AlterCommand::AddProjection { if_not_exists, projection, place: self.place()? }
+        } else if self.eat("DROP PROJECTION") {
+            AlterCommand::DropProjection { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if self.eat_any(&["MATERIALIZE PROJECTION", "CLEAR PROJECTION"]) {
+            let (if_exists, name) = (self.eat("IF EXISTS"), self.name()?);
+            AlterCommand::MaterializeProjection { if_exists, name, partition: self.in_partition()? }
         } else if self.eat("MODIFY TTL") {
             AlterCommand::ModifyTtl(self.ttl_rules()?)
         } else if self.eat("REMOVE TTL") {

@@ -4,9 +4,10 @@ use pando_types::{DataType, Result};
 
 use super::Parser;
 use super::statement::{Cluster, UNSUPPORTED_OBJECTS};
+use crate::lexer::TokenKind;
 use crate::{
-    ColumnDef, ColumnDefault, CreateDatabase, CreateTable, DefaultKind, Expr, IfExists, IndexDef, StatementKind,
-    Storage, TableFunction, TableKind, TtlRule,
+    ColumnDef, ColumnDefault, ConstraintDef, CreateDatabase, CreateTable, DefaultKind, Expr, IfExists, IndexDef,
+    OrderBy, ProjectionDef, Select, StatementKind, Storage, TableFunction, TableKind, TtlRule,
 };
 
 /// Words that may follow a column's name when it has no type.
@@ -96,11 +97,15 @@ impl Parser<'_> {
         // `index UInt8` is a column, and `INDEX i x TYPE minmax` is not.
         let names_column = self.is(2, ",") || self.is(2, ")") || self.word(1).is_some_and(is_type_name);
         if !names_column {
-            self.refuse("", &["PROJECTION", "CONSTRAINT", "FOREIGN KEY"])?;
+            self.refuse("", &["FOREIGN KEY"])?;
         }
         if !names_column && self.eat("INDEX") {
             let name = self.name()?;
             create.indexes.push(self.index(name)?);
+        } else if !names_column && self.eat("CONSTRAINT") {
+            create.constraints.push(self.constraint()?);
+        } else if !names_column && self.eat("PROJECTION") {
+            create.projections.push(self.projection_def()?);
         } else if self.eat("PRIMARY KEY") {
             create.storage.primary_key = Some(self.expr()?);
         } else {
@@ -134,8 +139,11 @@ impl Parser<'_> {
             column.ty = Some(self.data_type()?);
         }
         loop {
-            self.refuse("A column's ", &["EPHEMERAL", "STATISTICS", "COLLATE", "SETTINGS ("])?;
-            if let Some(kind) = self.choose(&DefaultKind::ALL.map(|kind| (kind.keyword(), kind))) {
+            self.refuse("A column's ", &["STATISTICS", "COLLATE", "SETTINGS ("])?;
+            if let Some(ty) = column.ty.as_ref().filter(|_| self.at_bare_ephemeral()) {
+                self.advance();
+                column.default = Some(ColumnDefault::bare_ephemeral(ty));
+            } else if let Some(kind) = self.choose(&DefaultKind::ALL.map(|kind| (kind.keyword(), kind))) {
                 column.default = Some(ColumnDefault { kind, expr: self.expr()? });
             } else if self.eat("COMMENT") {
                 column.comment = Some(self.string()?);
@@ -151,6 +159,34 @@ impl Parser<'_> {
                 return Ok(column);
             }
         }
+    }
+
+    fn at_bare_ephemeral(&self) -> bool {
+        let ends = [",", ")", ";"].iter().chain(COLUMN_CLAUSES).any(|next| self.is(1, next));
+        self.at("EPHEMERAL") && (ends || self.peek(1).kind == TokenKind::End)
+    }
+
+    pub(super) fn constraint(&mut self) -> Result<ConstraintDef> {
+        let name = self.name()?;
+        let is_checked = self.choose(&[("CHECK", true), ("ASSUME", false)]);
+        let is_checked = is_checked.ok_or_else(|| self.expected("CHECK or ASSUME"))?;
+        Ok(ConstraintDef { name, is_checked, condition: self.expr()? })
+    }
+
+    pub(super) fn projection_def(&mut self) -> Result<ProjectionDef> {
+        let name = self.name()?;
+        self.refuse("PROJECTION … ", &["INDEX"])?;
+        let Select { with, projection, group_by, order_by, position, from: None, filter: None, limit: None, .. } =
+            *self.parenthesized(Self::select)?
+        else {
+            return Err(self.mistake("a projection's query has only WITH, SELECT, GROUP BY and ORDER BY"));
+        };
+        self.refuse("PROJECTION … ", &["WITH SETTINGS"])?;
+        // `ORDER BY (a, b)` and `ORDER BY a, b` are the same key.
+        let members = order_by.iter().flat_map(|key| key.expr.tuple_members());
+        let order_by = members.map(|expr| OrderBy { expr: expr.clone(), ..order_by[0].clone() }).collect();
+        let select = Select { with, projection, group_by, order_by, position, ..Select::default() };
+        Ok(ProjectionDef { name, select: Box::new(select) })
     }
 
     /// What follows an index's name.

@@ -56,7 +56,7 @@ impl Parser<'_> {
         if self.at("(") { self.parenthesized(Self::query) } else { self.select().map(Query::Select) }
     }
 
-    fn select(&mut self) -> Result<Box<Select>> {
+    pub(super) fn select(&mut self) -> Result<Box<Select>> {
         let mut select = Box::new(Select { position: self.position(), ..Select::default() });
         self.refuse("", &["WITH RECURSIVE"])?;
         select.with = self.after("WITH", |p| p.list(Self::with))?.unwrap_or_default();

@@ -106,7 +106,11 @@ impl Parser<'_> {
             |source| Statement { settings, ..StatementKind::Insert(Insert { target, columns, source }).into() };
         if self.at_query() {
             let query = self.query()?;
-            return self.finish(statement(InsertSource::Query(query)));
+            if query.clone().replace_inputs(&TableName::default()).is_empty() {
+                return self.finish(statement(InsertSource::Query(query)));
+            }
+            let format = Some(self.behind("FORMAT", Self::name)?);
+            return Ok(Statement { format, ..statement(InsertSource::Input { query, offset: self.data_offset() }) });
         }
         let format = match self.after("FORMAT", Self::name)? {
             Some(format) => format,

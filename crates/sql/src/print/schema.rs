@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use super::expr::bare;
 use super::{Name, Quoted, clause, commas, when};
 use crate::{
-    AlterCommand, ColumnDef, CreateTable, IfExists, IndexDef, Partition, Place, Storage, TableKind, TableSource,
-    TtlRule,
+    AlterCommand, ColumnDef, ColumnDefault, ConstraintDef, CreateTable, IfExists, IndexDef, Partition, Place,
+    ProjectionDef, Select, Storage, TableKind, TableSource, TtlRule,
 };
 
 /// Writes the statement with `on_cluster` in its place. The alternate form puts each column and clause on a line.
@@ -24,7 +24,11 @@ pub(super) fn write_create(f: &mut Formatter<'_>, create: &CreateTable, on_clust
     let uuid = clause(" UUID ", create.uuid.iter().map(Quoted));
     write!(f, "CREATE {replace}{noun} {keep}{}{uuid}{on_cluster}{}", create.name, clause(" TO ", to))?;
     let columns = create.columns.iter().map(ColumnDef::to_string);
-    let elements: Vec<_> = columns.chain(create.indexes.iter().map(|index| format!("INDEX {index}"))).collect();
+    let elements: Vec<_> = columns
+        .chain(create.indexes.iter().map(|index| format!("INDEX {index}")))
+        .chain(create.constraints.iter().map(|constraint| format!("CONSTRAINT {constraint}")))
+        .chain(create.projections.iter().map(|projection| format!("PROJECTION {projection}")))
+        .collect();
     if !elements.is_empty() {
         write!(f, "{open}{}{close}", elements.join(comma))?;
     }
@@ -77,7 +81,8 @@ impl Display for ColumnDef {
         super::write_quoted(f, self.name.as_bytes(), '`')?;
         clause(" ", &self.ty).fmt(f)?;
         if let Some(default) = &self.default {
-            write!(f, " {} {}", default.kind.keyword(), bare(&default.expr))?;
+            let is_implied = self.ty.as_ref().is_some_and(|ty| *default == ColumnDefault::bare_ephemeral(ty));
+            write!(f, " {}{}", default.kind.keyword(), clause(" ", (!is_implied).then(|| bare(&default.expr))))?;
         }
         clause(" COMMENT ", self.comment.iter().map(Quoted)).fmt(f)?;
         if !self.codec.is_empty() {
@@ -90,6 +95,27 @@ impl Display for ColumnDef {
 impl Display for IndexDef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} TYPE {} GRANULARITY {}", Name(&self.name), bare(&self.expr), self.kind, self.granularity)
+    }
+}
+
+impl Display for ConstraintDef {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_checked { "CHECK" } else { "ASSUME" };
+        write!(f, "{} {kind} {}", Name(&self.name), bare(&self.condition))
+    }
+}
+
+impl ProjectionDef {
+    /// Its `ORDER BY` is a key, and so has no directions.
+    pub fn query_text(&self) -> String {
+        let unordered = Select { order_by: Vec::new(), ..(*self.select).clone() };
+        format!("{unordered}{}", clause(" ORDER BY ", self.select.order_by.iter().map(|key| &key.expr)))
+    }
+}
+
+impl Display for ProjectionDef {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", Name(&self.name), self.query_text())
     }
 }
 
@@ -144,6 +170,17 @@ impl Display for AlterCommand {
             Self::DropIndex { if_exists, name } => write!(f, "DROP INDEX {}", existing(if_exists, name)),
             Self::MaterializeIndex { if_exists, name, partition } => {
                 write!(f, "MATERIALIZE INDEX {}{}", existing(if_exists, name), within(partition))
+            }
+            Self::AddConstraint { if_not_exists, constraint } => {
+                write!(f, "ADD CONSTRAINT {}{constraint}", absent(if_not_exists))
+            }
+            Self::DropConstraint { if_exists, name } => write!(f, "DROP CONSTRAINT {}", existing(if_exists, name)),
+            Self::AddProjection { if_not_exists, projection, place } => {
+                write!(f, "ADD PROJECTION {}{projection}{}", absent(if_not_exists), clause(" ", place))
+            }
+            Self::DropProjection { if_exists, name } => write!(f, "DROP PROJECTION {}", existing(if_exists, name)),
+            Self::MaterializeProjection { if_exists, name, partition } => {
+                write!(f, "MATERIALIZE PROJECTION {}{}", existing(if_exists, name), within(partition))
             }
             Self::ModifyTtl(rules) if rules.is_empty() => f.write_str("REMOVE TTL"),
             Self::ModifyTtl(rules) => write!(f, "MODIFY TTL {}", commas(rules)),

@@ -28,7 +28,7 @@ impl Display for Statement {
             write!(f, " ({})", commas(names(columns)))?;
         }
         match source {
-            InsertSource::Query(query) => write!(f, "{settings} {query}{format}"),
+            InsertSource::Query(query) | InsertSource::Input { query, .. } => write!(f, "{settings} {query}{format}"),
             InsertSource::Data { .. } => write!(f, "{settings}{format}"),
         }
     }

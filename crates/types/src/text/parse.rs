@@ -26,6 +26,7 @@ pub fn parse_value(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<Value> 
         T::Int16 => parse_integer::<i16>(text)?.into(),
         T::Int32 => parse_integer::<i32>(text)?.into(),
         T::Int64 | T::Interval(_) => parse_integer::<i64>(text)?.into(),
+        T::BFloat16 => crate::from_bfloat16(crate::to_bfloat16(parse_float(text)?)).into(),
         T::Float32 => parse_float::<f32>(text)?.into(),
         T::Float64 => parse_float::<f64>(text)?.into(),
         T::Decimal { precision: precision @ ..=18, scale } => {

@@ -42,7 +42,7 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
     match (ty.base(), value) {
         (_, Value::Null) | (T::Nothing, _) => out.extend_from_slice(b"NULL"),
         (T::Bool, _) => out.extend_from_slice(if integer == 0 { b"false" } else { b"true" }),
-        (T::Float32, Value::Float(number)) => write_float(*number as f32, out),
+        (T::BFloat16 | T::Float32, Value::Float(number)) => write_float(*number as f32, out),
         (_, Value::Float(number)) => write_float(*number, out),
         (T::Decimal { scale, .. }, _) => write_decimal(integer, *scale, out),
         (T::Date | T::Date32, _) => write_date(integer as i64, out),

@@ -1,27 +1,31 @@
 //! The server's side of ClickHouse's native protocol: one connection is one session, which runs one statement at a time.
 
+mod log;
+
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pando_formats::protocol::{self, Block, ClientPacket, Link, Method, Packet, Progress, Query, ServerPacket, since};
-use pando_formats::{InputBlock, Options};
+use pando_formats::{Epilogue, Options};
 use pando_node::{Insertion, Job, Node, Receipt, Request, Response, Session, VERSION, is_setting};
 use pando_query::QueryResult;
-use pando_types::{DataType, Error, ErrorCode, Field, Result, Value, error, fail, text};
+use pando_types::{DataType, Error, ErrorCode, Result, Value, error, fail, text};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::listen::in_time;
+use crate::report;
 
 /// Progress also tells a client that waits for a long statement that the server is alive.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// A cancelled query may still end within this time of its start, since clients count on getting a quick one's rows.
+const CANCEL_DELAY: Duration = Duration::from_millis(100);
 
 pub async fn serve(
     node: Arc<Node>,
@@ -55,8 +59,8 @@ struct Connection {
 /// How much of a statement's progress the client has been told.
 struct Told<'a> {
     job: &'a Job,
-    read: (u64, u64),
-    at: Instant,
+    sent: Progress,
+    is_cancelled: bool,
 }
 
 impl Connection {
@@ -72,7 +76,7 @@ impl Connection {
         }
         let (config, mut numbers) = (node.config(), VERSION.split('.').map(|number| number.parse().unwrap_or(0)));
         let hello = ServerPacket::Hello {
-            name: "Pando".to_owned(),
+            name: protocol::SERVER_NAME.to_owned(),
             version: std::array::from_fn(|_| numbers.next().unwrap_or(0)),
             revision: protocol::REVISION,
             zone: config.timezone.name().to_owned(),
@@ -144,23 +148,10 @@ impl Connection {
         {
             self.link.compression = query.compressed.then_some(Method::Zstd);
         }
-        let mut told = Told { job: &job, read: (0, 0), at: Instant::now() };
-        // Clients refuse progress around the rows of an insert.
-        let is_quiet = job.statement.data_offset().is_some();
-        let receipt = match self.watch(job.run(), (!is_quiet).then_some(&mut told)).await? {
-            Response::Done => None,
-            Response::Rows(result) => self.send_rows(result, &mut told).await.map(|()| None)?,
-            Response::Inserted(receipt) => {
-                self.send(&[told.progress(job.written())]).await?;
-                Some(receipt)
-            }
-            Response::Insert(insertion) => {
-                let inline = Bytes::from(query.text).slice(job.statement.data_offset().unwrap_or_default()..);
-                Some(self.insert(&job, insertion, inline).await?)
-            }
-        };
-        self.send(&told.notices(&self.link)?).await?;
-        if let Some(receipt) = receipt {
+        self.send(&log::beginning(&job, &self.link)?).await?;
+        let outcome = self.respond(&job, query.text).await;
+        self.send(&log::ending(&job, &self.link, &outcome)?).await?;
+        if let Some(receipt) = outcome? {
             // A client that has left has not been answered, so the same rows from it will count as a retry.
             tokio::task::yield_now().await;
             self.receive().now_or_never().transpose()?;
@@ -169,25 +160,51 @@ impl Connection {
         Ok(())
     }
 
+    async fn respond(&mut self, job: &Job, text: Vec<u8>) -> Result<Option<Receipt>> {
+        let mut told = Told { job, sent: Progress::default(), is_cancelled: false };
+        // Clients refuse progress around the rows of an insert.
+        let is_quiet = job.statement.data_offset().is_some();
+        Ok(match self.watch(job.run(), (!is_quiet).then_some(&mut told)).await? {
+            Response::Done => None,
+            Response::Rows(result) => self.send_rows(result, &mut told).await.map(|()| None)?,
+            Response::Inserted(receipt) => {
+                self.send(&[told.progress()]).await?;
+                Some(receipt)
+            }
+            Response::Insert(insertion) => {
+                let inline = Bytes::from(text).slice(job.statement.data_offset().unwrap_or_default()..);
+                Some(self.insert(job, insertion, inline).await?)
+            }
+        })
+    }
+
     /// Waits for `work`, unless the client cancels or leaves first.
     async fn watch<T>(&mut self, work: impl Future<Output = Result<T>>, mut told: Option<&mut Told<'_>>) -> Result<T> {
         tokio::pin!(work);
         loop {
-            let due = told.as_ref().map(|told| told.at + PROGRESS_INTERVAL);
+            if let Some(told) = told.as_mut().filter(|told| told.time_to_wait().is_zero()) {
+                if told.is_cancelled {
+                    return Err(cancelled());
+                }
+                self.send(&[told.progress()]).await?;
+            }
+            let wait = told.as_ref().map(|told| told.time_to_wait());
             tokio::select! {
                 biased;
-                packet = self.receive() => return Err(if matches!(packet?, ClientPacket::Cancel) { cancelled() } else { out_of_turn() }),
-                () = async { tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()).await }, if due.is_some() => {
-                    self.send(told.as_mut().map(|told| told.progress((0, 0))).as_slice()).await?;
-                }
+                packet = self.receive() => match (packet?, &mut told) {
+                    (ClientPacket::Cancel, Some(told)) => told.is_cancelled = true,
+                    (ClientPacket::Cancel, None) => return Err(cancelled()),
+                    _ => return Err(out_of_turn()),
+                },
                 outcome = &mut work => return outcome,
+                () = async { tokio::time::sleep(wait.unwrap_or_default()).await }, if wait.is_some() => {}
             }
         }
     }
 
     async fn send_rows(
         &mut self,
-        QueryResult { fields, mut batches, totals }: QueryResult,
+        QueryResult { fields, mut batches, ending }: QueryResult,
         told: &mut Told<'_>,
     ) -> Result<()> {
         self.send(&[ServerPacket::Data(Block::header(&fields))]).await?;
@@ -199,35 +216,50 @@ impl Connection {
                 self.send(&[ServerPacket::Data(Block::of(&fields, &batch))]).await?;
             }
         }
-        let totals = totals.get().map(|totals: &RecordBatch| ServerPacket::Totals(Block::of(&fields, totals)));
-        let ending = [
-            ServerPacket::ProfileInfo { rows, blocks, bytes },
-            told.progress((0, 0)),
-            ServerPacket::Data(Block::default()),
+        let Epilogue { totals, extremes, rows_before_limit, .. } = report::epilogue(told.job, &ending);
+        let last = [
+            totals.map(|totals| ServerPacket::Totals(Block::of(&fields, &totals))),
+            extremes.map(|extremes| ServerPacket::Extremes(Block::of(&fields, &extremes))),
+            Some(ServerPacket::ProfileInfo { rows, blocks, bytes, rows_before_limit }),
+            Some(told.progress()),
+            Some(ServerPacket::Data(Block::default())),
         ];
-        self.send(&totals.into_iter().chain(ending).collect::<Vec<_>>()).await
+        self.send(&Vec::from_iter(last.into_iter().flatten())).await
     }
 
     async fn insert(&mut self, job: &Job, insertion: Insertion, inline: Bytes) -> Result<Receipt> {
         let (fields, options) = (insertion.fields().to_vec(), Options::new(&job.context.settings, job.context.zone)?);
+        let format = || job.statement.format.as_deref().unwrap_or("Values").parse();
         if !matches!(inline.trim_ascii(), b"" | b";") {
-            let format = job.statement.format.as_deref().unwrap_or("Values").parse()?;
-            return self.watch(insertion.load(format, stream::iter([Ok(inline)]).boxed()), None).await;
+            return self.watch(insertion.load(format()?, stream::iter([Ok(inline)]).boxed()), None).await;
         }
+        let columns = insertion.columns_text().filter(|_| self.link.revision >= since::TABLE_COLUMNS);
+        self.send(columns.map(ServerPacket::TableColumns).as_slice()).await?;
         self.send(&[ServerPacket::Data(Block::header(&fields))]).await?;
-        let (sender, blocks) = mpsc::channel::<Result<InputBlock>>(1);
+        let first = self.receive_block().await?;
+        let (sender, blocks) = mpsc::channel::<Block>(1);
+        let blocks = ReceiverStream::new(blocks);
+        let mut storing = match &first {
+            Some((name, _)) if name == protocol::UNPARSED => {
+                insertion.load(format()?, blocks.map(unparsed).boxed()).boxed()
+            }
+            _ => insertion
+                .load_blocks(blocks.map(move |block| block.into_input().matched_to(&fields, &options)).boxed())
+                .boxed(),
+        };
         let events = (self.link.revision >= since::PROFILE_EVENTS_IN_INSERT).then(profile_events).transpose()?;
         // The channel stays open unless the rows really ended, so an insert that is cut short never commits.
         let forward = async {
-            while let Some((_, block)) = self.receive_block().await? {
-                if block.rows() > 0 && sender.send(block.into_input().matched_to(&fields, &options)).await.is_err() {
+            let mut next = first;
+            while let Some((_, block)) = next {
+                if block.rows() > 0 && sender.send(block).await.is_err() {
                     break;
                 }
                 self.send(events.as_slice()).await?;
+                next = self.receive_block().await?;
             }
             Ok::<_, Error>(())
         };
-        let mut storing = Box::pin(insertion.load_blocks(ReceiverStream::new(blocks).boxed()));
         tokio::select! {
             forwarded = forward => forwarded?,
             stored = &mut storing => return stored,
@@ -240,43 +272,24 @@ impl Connection {
 }
 
 impl Told<'_> {
-    fn progress(&mut self, (written_rows, written_bytes): (u64, u64)) -> ServerPacket {
-        let progress = &self.job.context.progress;
-        let (rows, bytes) = std::mem::replace(&mut self.read, (progress.read_rows(), progress.read_bytes()));
-        let elapsed = std::mem::replace(&mut self.at, Instant::now()).elapsed();
-        let (read_rows, read_bytes) = (self.read.0 - rows, self.read.1 - bytes);
-        ServerPacket::Progress(Progress { read_rows, read_bytes, total_rows: 0, written_rows, written_bytes, elapsed })
+    fn progress(&mut self) -> ServerPacket {
+        let now = report::progress(self.job);
+        ServerPacket::Progress(now.zip(std::mem::replace(&mut self.sent, now), u64::saturating_sub))
     }
 
-    /// The statement's notices, as lines of the server's log.
-    fn notices(&self, link: &Link) -> Result<Vec<ServerPacket>> {
-        const WARNING: i8 = 4;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let line = |notice: String| {
-            block_of(&[
-                ("event_time", DataType::DateTime(None), now.as_secs().into()),
-                ("event_time_microseconds", DataType::UInt32, now.subsec_micros().into()),
-                ("host_name", DataType::String, self.job.node.config().display_name.as_str().into()),
-                ("query_id", DataType::String, self.job.context.query_id.as_str().into()),
-                // Old clients look for this column under another name and type.
-                match link.revision >= since::SETTINGS_AS_STRINGS {
-                    true => ("thread_id", DataType::UInt64, 0u8.into()),
-                    false => ("thread_number", DataType::UInt32, 0u8.into()),
-                },
-                ("priority", DataType::Int8, WARNING.into()),
-                ("source", DataType::String, "Pando".into()),
-                ("text", DataType::String, notice.into()),
-            ])
-        };
-        let notices = self.job.context.progress.notices().into_iter().filter(|_| link.revision >= since::LOGS);
-        notices.map(|notice| line(notice).map(ServerPacket::Log)).collect()
+    /// Until progress is due, or else the end of a query that was cancelled.
+    fn time_to_wait(&self) -> Duration {
+        let due = if self.is_cancelled { CANCEL_DELAY } else { self.sent.elapsed + PROGRESS_INTERVAL };
+        due.saturating_sub(self.job.elapsed())
     }
 }
 
-fn block_of(row: &[(&str, DataType, Value)]) -> Result<Block> {
-    let columns =
-        row.iter().map(|(_, ty, value)| Value::to_array(ty, std::slice::from_ref(value))).collect::<Result<_>>()?;
-    Ok(Block { fields: row.iter().map(|(name, ty, _)| Field::new(*name, ty.clone())).collect(), columns })
+/// The piece of an insert's input that a block under the name [`protocol::UNPARSED`] holds.
+fn unparsed(block: Block) -> Result<Bytes> {
+    match (&block.columns[..], block.rows()) {
+        ([column], 1) if let Value::Bytes(bytes) = Value::from_array(column, 0) => Ok(bytes.into()),
+        _ => fail!(INCORRECT_DATA, "A block of unparsed input must hold one string"),
+    }
 }
 
 /// Clients wait for one of these after each block that they insert. It lists no events.

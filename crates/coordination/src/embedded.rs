@@ -8,34 +8,26 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use async_trait::async_trait;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use redb::{Database, ReadableTable, TableDefinition};
 use tokio::sync::{oneshot, watch};
 
+use crate::file::File;
 use crate::tree::{Changes, Stamp, Tree, parent_or_root};
 use crate::{Committed, Coordinator, Error, Node, Op, Result, Session, Watch, check_path, check_transaction};
 
-/// The names carry the format's version. redb supplies the magic number and the checksums.
-const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("pando-records-v1");
-const LAST_TRANSACTION: TableDefinition<(), u64> = TableDefinition::new("pando-last-transaction-v1");
-
-/// Reads are served from the tree, so redb's cache only has to hold the pages that a write touches.
-const CACHE_BYTES: usize = 4 << 20;
-
-type Failure = Box<dyn std::error::Error>;
-
 /// The shared tree. Each [`connect`](Store::connect) gives a client with sessions of its own.
 pub struct Store {
-    file: Option<Database>,
+    is_on_disk: bool,
     /// Held from preparing a transaction until it is applied, so that readers never wait for the disk.
-    writer: Mutex<Counters>,
+    writer: Mutex<Writer>,
     shared: Mutex<Shared>,
 }
 
-struct Counters {
+struct Writer {
+    file: Option<File>,
     transaction: u64,
     session: u64,
-    /// A failed write may have reached the file, so the tree in memory can no longer be built upon.
-    failed: bool,
+    /// The records as they were before writes that failed. Those may have reached the file, so the next undoes them.
+    undo: Changes,
 }
 
 struct Shared {
@@ -55,22 +47,9 @@ enum Subject {
 impl Store {
     /// Opens or creates the store in `file`, whose folder must exist.
     pub fn open(file: &Path) -> Result<Arc<Store>> {
-        let load = || -> std::result::Result<_, Failure> {
-            let database = Database::builder().set_cache_size(CACHE_BYTES).create(file)?;
-            let transaction = database.begin_write()?;
-            let mut records = BTreeMap::new();
-            for row in transaction.open_table(RECORDS)?.iter()? {
-                let (path, record) = row?;
-                records.insert(path.value().to_owned(), postcard::from_bytes(record.value())?);
-            }
-            let last = transaction.open_table(LAST_TRANSACTION)?.get(())?.map_or(0, |last| last.value());
-            transaction.commit()?;
-            if let Some(folder) = file.parent().filter(|folder| folder.is_dir()) {
-                std::fs::File::open(folder)?.sync_all()?;
-            }
-            Ok(Store::new(Some(database), Tree::new(records), last))
-        };
-        load().map_err(|error| Error::Refused(format!("cannot open {}: {error}", file.display())))
+        let cannot_open = |error| Error::Refused(format!("cannot open {}: {error}", file.display()));
+        let (file, records, last) = File::open(file).map_err(cannot_open)?;
+        Ok(Store::new(Some(file), Tree::new(records), last))
     }
 
     /// A store that keeps nothing and starts no thread, for tests and simulations.
@@ -78,9 +57,12 @@ impl Store {
         Store::new(None, Tree::new(BTreeMap::new()), 0)
     }
 
-    fn new(file: Option<Database>, tree: Tree, transaction: u64) -> Arc<Store> {
-        let writer = Mutex::new(Counters { transaction, session: 0, failed: false });
-        Arc::new(Store { file, writer, shared: Mutex::new(Shared { tree, watches: BTreeMap::new() }) })
+    fn new(file: Option<File>, tree: Tree, transaction: u64) -> Arc<Store> {
+        Arc::new(Store {
+            is_on_disk: file.is_some(),
+            writer: Mutex::new(Writer { file, transaction, session: 0, undo: Changes::new() }),
+            shared: Mutex::new(Shared { tree, watches: BTreeMap::new() }),
+        })
     }
 
     pub fn connect(self: &Arc<Self>) -> Arc<Embedded> {
@@ -88,9 +70,9 @@ impl Store {
     }
 
     fn start_session(&self) -> Session {
-        let mut counters = self.writer.lock();
-        counters.session += 1;
-        Session { id: Some(counters.session), connected: true }
+        let mut writer = self.writer.lock();
+        writer.session += 1;
+        Session { id: Some(writer.session), connected: true }
     }
 
     fn end_session(&self, session: u64) {
@@ -102,38 +84,26 @@ impl Store {
     }
 
     fn commit(&self, session: u64, operations: Vec<Op>) -> Result<Committed> {
-        let mut counters = self.writer.lock();
-        if counters.failed {
-            return Err(Error::Unavailable("the embedded store failed to write; restart the server".into()));
+        let Writer { file, transaction, undo, .. } = &mut *self.writer.lock();
+        if let Some(file) = file.as_mut().filter(|_| !undo.is_empty()) {
+            let cannot_write = |error| Error::Unavailable(format!("the embedded store cannot write: {error}"));
+            file.write(undo, *transaction).map_err(cannot_write)?;
+            undo.clear();
         }
         let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-        let stamp = Stamp { session, transaction: counters.transaction + 1, time };
+        let stamp = Stamp { session, transaction: *transaction + 1, time };
         let (changes, committed) = self.shared.lock().tree.prepare(operations, &stamp)?;
         if !changes.is_empty() {
-            if let Err(error) = self.persist(&changes, stamp.transaction) {
-                tracing::error!("the embedded store cannot write: {error}");
-                counters.failed = true;
+            if let Some(Err(error)) = file.as_mut().map(|file| file.write(&changes, stamp.transaction)) {
+                tracing::error!("The embedded store cannot write: {error}");
+                let tree = &self.shared.lock().tree;
+                undo.extend(changes.keys().map(|path| (path.clone(), tree.record(path).cloned())));
                 return Err(Error::OutcomeUnknown);
             }
-            counters.transaction = stamp.transaction;
+            *transaction = stamp.transaction;
             self.shared.lock().publish(changes);
         }
         Ok(committed)
-    }
-
-    fn persist(&self, changes: &Changes, id: u64) -> std::result::Result<(), Failure> {
-        let Some(file) = &self.file else { return Ok(()) };
-        let transaction = file.begin_write()?;
-        let mut records = transaction.open_table(RECORDS)?;
-        for (path, record) in changes {
-            match record.as_ref().filter(|record| record.node.stat.owner.is_none()) {
-                Some(record) => records.insert(path.as_str(), postcard::to_vec(record)?.as_slice())?,
-                None => records.remove(path.as_str())?,
-            };
-        }
-        drop(records);
-        transaction.open_table(LAST_TRANSACTION)?.insert((), id)?;
-        Ok(transaction.commit()?)
     }
 }
 
@@ -218,9 +188,9 @@ impl Coordinator for Embedded {
     }
 
     async fn commit(&self, operations: Vec<Op>) -> Result<Committed> {
-        check_transaction(&operations)?;
+        check_transaction(&operations, "")?;
         let (store, session) = (self.store.clone(), self.session_id());
-        if store.file.is_none() {
+        if !store.is_on_disk {
             return store.commit(session, operations);
         }
         let written = tokio::task::spawn_blocking(move || store.commit(session, operations));

@@ -14,6 +14,7 @@
 
 mod embedded;
 mod error;
+mod file;
 mod tree;
 mod zookeeper;
 
@@ -31,7 +32,7 @@ pub use zookeeper::{ZooKeeper, ZooKeeperConfig};
 /// would look like an unknown outcome, so both back ends refuse a larger transaction before it is sent.
 pub const MAX_TRANSACTION_BYTES: usize = 1_000_000;
 
-/// Completes at the first change to what was read, or when the session ends. Read again to learn which.
+/// Completes at the first change to what was read, or when one may have been missed. Read again to learn which.
 pub type Watch = BoxFuture<'static, ()>;
 
 /// A client of the tree. Paths are absolute, without a trailing slash; put users' text through [`escape`].
@@ -53,6 +54,9 @@ pub trait Coordinator: Send + Sync {
 
     /// Applies all of the operations or none.
     async fn commit(&self, operations: Vec<Op>) -> Result<Committed>;
+
+    /// Ends the session for good, so that other clients need not wait for it to expire.
+    async fn close(&self) {}
 
     /// Creates a node and its ancestors, empty, where they are missing.
     async fn ensure(&self, path: &str) -> Result<()> {
@@ -216,15 +220,18 @@ pub fn parent(path: &str) -> &str {
 
 /// Refuses a path that ZooKeeper would refuse.
 pub fn check_path(path: &str) -> Result<()> {
-    let sound = |segment: &str| !matches!(segment, "" | "." | "..") && !segment.chars().any(char::is_control);
+    // It also refuses surrogates, and in Java every character beyond U+FFFF is a pair of those.
+    let is_refused = |c: char| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    let sound = |segment: &str| !matches!(segment, "" | "." | "..") && !segment.contains(is_refused);
     match path.strip_prefix('/') {
         Some(rest) if rest.is_empty() || rest.split('/').all(sound) => Ok(()),
         _ => Err(Error::Refused(format!("{path:?} is not a valid path"))),
     }
 }
 
-fn check_transaction(operations: &[Op]) -> Result<()> {
-    let size: usize = operations.iter().map(Op::size).sum();
+/// On the wire, each path starts with `root`.
+fn check_transaction(operations: &[Op], root: &str) -> Result<()> {
+    let size: usize = operations.iter().map(|operation| root.len() + operation.size()).sum();
     if size > MAX_TRANSACTION_BYTES {
         return Err(Error::Refused(format!("a transaction of {size} bytes is over {MAX_TRANSACTION_BYTES}")));
     }

@@ -41,8 +41,12 @@ impl Tree {
         Tree { records }
     }
 
+    pub fn record(&self, path: &str) -> Option<&Record> {
+        self.records.get(path)
+    }
+
     pub fn get(&self, path: &str) -> Option<&Node> {
-        self.records.get(path).map(|record| &record.node)
+        self.record(path).map(|record| &record.node)
     }
 
     pub fn children(&self, path: &str) -> Vec<String> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use zookeeper_client as zk;
 
 use crate::{Committed, Conflict, Coordinator, Error, Mode, Node, Op, Result, Session, Stat, Watch};
@@ -31,7 +30,9 @@ pub struct ZooKeeper {
     client: watch::Receiver<Connection>,
     session: watch::Receiver<Session>,
     acls: zk::Acls<'static>,
-    keeper: JoinHandle<()>,
+    root: String,
+    /// Setting or dropping it ends the session.
+    is_closing: watch::Sender<bool>,
 }
 
 /// The connected client, or why there is none.
@@ -43,8 +44,17 @@ impl ZooKeeper {
         let (client_sender, client) = watch::channel(Err("not connected yet".to_owned()));
         let (session_sender, session) = watch::channel(Session::default());
         let acls = if config.identity.is_some() { zk::Acls::creator_all() } else { zk::Acls::anyone_all() };
-        let keeper = tokio::spawn(keep_session(config, acls, client_sender, session_sender));
-        Arc::new(ZooKeeper { client, session, acls, keeper })
+        let (root, (is_closing, mut closing)) = (config.root.clone().unwrap_or_default(), watch::channel(false));
+        tokio::spawn(async move {
+            tokio::select! {
+                () = keep_session(config, acls, &client_sender, &session_sender) => {}
+                _ = closing.wait_for(|is_closing| *is_closing) => {}
+            }
+            // The library closes a session when its last client is dropped.
+            drop(client_sender.send_replace(Err("the session was closed".to_owned())));
+            session_sender.send_replace(Session::default());
+        });
+        Arc::new(ZooKeeper { client, session, acls, root, is_closing })
     }
 
     async fn client(&self, path: &str) -> Result<zk::Client> {
@@ -55,17 +65,11 @@ impl ZooKeeper {
     }
 }
 
-impl Drop for ZooKeeper {
-    fn drop(&mut self) {
-        self.keeper.abort();
-    }
-}
-
 async fn keep_session(
     config: ZooKeeperConfig,
     acls: zk::Acls<'static>,
-    connection: watch::Sender<Connection>,
-    session: watch::Sender<Session>,
+    connection: &watch::Sender<Connection>,
+    session: &watch::Sender<Session>,
 ) {
     loop {
         let reason = match open_session(&config, acls).await {
@@ -97,6 +101,8 @@ async fn open_session(config: &ZooKeeperConfig, acls: zk::Acls<'_>) -> std::resu
         connector = connector.with_auth("digest", identity.as_bytes());
     }
     let client = connector.connect(&config.hosts.join(",")).await?;
+    // ZooKeeper keeps reads from going back only within a session, and this server may be behind the last one's.
+    client.sync("/").await?;
     let Some(root) = config.root.as_deref().map(|root| root.trim_end_matches('/')).filter(|root| !root.is_empty())
     else {
         return Ok(client);
@@ -113,14 +119,33 @@ impl Coordinator for ZooKeeper {
         self.session.clone()
     }
 
+    async fn close(&self) {
+        let states = self.client.borrow().as_ref().ok().map(zk::Client::state_watcher);
+        self.is_closing.send_replace(true);
+        if let Some(mut states) = states {
+            let _ = tokio::time::timeout(CONNECTION_PATIENCE, states.changed()).await;
+        }
+    }
+
     async fn get(&self, path: &str) -> Result<Option<Node>> {
         Ok(found(self.client(path).await?.get_data(path).await)?.map(|(data, stat)| node(data, stat)))
     }
 
     async fn watch(&self, path: &str) -> Result<(Option<Node>, Watch)> {
-        let (stat, watcher) = self.client(path).await?.check_and_watch_stat(path).await.map_err(failure)?;
-        let node = if stat.is_some() { self.get(path).await? } else { None };
-        Ok((node, watcher.changed().map(drop).boxed()))
+        let (client, mut session) = (self.client(path).await?, self.session());
+        session.mark_unchanged();
+        let (stat, watcher) = client.check_and_watch_stat(path).await.map_err(failure)?;
+        if stat.is_some() {
+            return Ok((self.get(path).await?, watcher.changed().map(drop).boxed()));
+        }
+        // ZooKeeper says nothing of a node that comes and goes again while the connection is lost.
+        let changed = async move {
+            tokio::select! {
+                _ = watcher.changed() => {}
+                _ = session.changed() => {}
+            }
+        };
+        Ok((None, changed.boxed()))
     }
 
     async fn children(&self, path: &str) -> Result<Vec<String>> {
@@ -142,7 +167,7 @@ impl Coordinator for ZooKeeper {
     }
 
     async fn commit(&self, operations: Vec<Op>) -> Result<Committed> {
-        crate::check_transaction(&operations)?;
+        crate::check_transaction(&operations, &self.root)?;
         let client = self.client("/").await?;
         let mut transaction = client.new_multi_writer();
         for operation in &operations {

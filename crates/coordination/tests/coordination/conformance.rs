@@ -95,7 +95,7 @@ async fn any_text_is_a_name(client: &dyn Coordinator) {
 }
 
 async fn unsound_requests_are_refused(client: &dyn Coordinator) {
-    for path in ["relative", "/trailing/", "/a//b", "/a/../b", "/nul\0"] {
+    for path in ["relative", "/trailing/", "/a//b", "/a/../b", "/nul\0", "/private\u{e000}", "/🌲"] {
         assert!(matches!(client.get(path).await, Err(Error::Refused(_))), "{path:?}");
     }
     let sized = |bytes| vec![Op::create("/large", vec![0; bytes])];

@@ -62,6 +62,48 @@ async fn a_client_starts_without_zookeeper_and_outlives_its_session() {
     assert!(client.get("/n").await.unwrap().is_some());
 }
 
+#[tokio::test]
+async fn a_watch_for_a_missing_node_fires_with_the_connection_and_closing_ends_the_session() {
+    let mut server = Server::new();
+    server.start();
+    let (client, other) = (ZooKeeper::connect(server.config()), ZooKeeper::connect(server.config()));
+    connected(&*client).await;
+    connected(&*other).await;
+    other.commit(vec![Op::ephemeral("/e", "")]).await.unwrap();
+    other.close().await;
+    assert_eq!(client.get("/e").await, Ok(None));
+
+    let (_, watch) = client.watch("/missing").await.unwrap();
+    server.stop();
+    watch.await;
+    assert!(client.session().borrow().id.is_some(), "it fired only when the session had ended");
+}
+
+#[tokio::test]
+async fn the_embedded_store_refuses_a_second_opener_a_damaged_file_and_a_newer_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store");
+    let refusal = || Store::open(&path).err().unwrap().to_string();
+    let client = Store::open(&path).unwrap().connect();
+    client.commit(vec![Op::create("/n", "marker")]).await.unwrap();
+    assert!(refusal().contains("another server"));
+    drop(client);
+
+    let sound = std::fs::read(&path).unwrap();
+    let mut damaged = sound.clone();
+    damaged[sound.windows(6).position(|bytes| bytes == b"marker").unwrap()] ^= 1;
+    std::fs::write(&path, damaged).unwrap();
+    assert!(refusal().contains("corrupted"), "{}", refusal());
+
+    std::fs::write(&path, sound).unwrap();
+    let database = redb::Database::open(&path).unwrap();
+    let transaction = database.begin_write().unwrap();
+    transaction.open_table(redb::TableDefinition::<u8, u8>::new("pando-records-v2")).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+    assert!(refusal().contains("it holds pando-records-v2"));
+}
+
 async fn connected(client: &dyn Coordinator) -> Option<u64> {
     let mut session = client.session();
     conformance::soon(session.wait_for(|session| session.connected)).await.unwrap().id

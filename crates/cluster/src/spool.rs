@@ -6,7 +6,7 @@
 //! | path | holds |
 //! |---|---|
 //! | `drafts/` | Large parcels on their first way out. It is emptied at each start. |
-//! | `DESTINATION/N.bin` | A magic number and version, then frames, each after its length and CRC-32, then an empty one. |
+//! | `DESTINATION/N.bin` | A magic number, the version and its complement, then frames, each after its length and CRC-32, then an empty one. |
 //! | `DESTINATION/N.expected` | Nothing. It shows that `N.bin` existed, so that its loss does not pass in silence. |
 //! | `DESTINATION/N.answered` | The same, once the client has been told of its success. |
 //! | `DESTINATION/broken/` | Files that cannot be delivered. They are never deleted. |
@@ -22,7 +22,8 @@ use pando_coordination::{escape, unescape};
 use pando_types::{Error, Result, error, fail};
 use parking_lot::Mutex;
 
-const MAGIC: &[u8; 9] = b"PandoSpl\x01";
+const MAGIC: &[u8; 8] = b"PandoSpl";
+const VERSION: u8 = 1;
 const DRAFTS: &str = "drafts";
 const BROKEN: &str = "broken";
 /// A parcel that outgrows this moves from memory to a draft, which is not synced.
@@ -225,7 +226,7 @@ impl Parcel {
     fn create_draft(&self) -> io::Result<File> {
         self.draft_path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut draft = File::create(&self.draft_path)?;
-        draft.write_all(MAGIC).map(|()| draft)
+        draft.write_all(&[&MAGIC[..], &[VERSION, !VERSION]].concat()).map(|()| draft)
     }
 }
 
@@ -251,9 +252,19 @@ fn read_frames(path: PathBuf, sealed: bool) -> FrameIter {
         let reader = match &mut reader {
             Some(reader) => reader,
             None => {
-                let (reader, mut magic) = (reader.insert(BufReader::new(File::open(&path)?)), [0; MAGIC.len()]);
-                reader.read_exact(&mut magic)?;
-                if magic == *MAGIC { reader } else { return Err(invalid("it is not a spool file of this version")) }
+                let (reader, mut start) = (reader.insert(BufReader::new(File::open(&path)?)), [0; MAGIC.len() + 2]);
+                reader.read_exact(&mut start)?;
+                match start {
+                    [magic @ .., version, complement] if magic != *MAGIC || version != !complement => {
+                        return Err(invalid("it does not start as a spool file does"));
+                    }
+                    [.., VERSION, _] => reader,
+                    [.., version, _] => fail!(
+                        UNKNOWN_FORMAT_VERSION,
+                        "{} has format version {version}, and this Pando reads {VERSION}",
+                        path.display()
+                    ),
+                }
             }
         };
         let mut head = [[0; 4]; 2];

@@ -204,7 +204,9 @@ fn claim_folder(folder: &Path) -> Result<()> {
     let mark = folder.join(MARK_FILE);
     match std::fs::read_to_string(&mark) {
         Ok(found) if found == MARK => {}
-        Ok(_) => fail!(UNKNOWN_FORMAT_VERSION, "This data folder is from a newer Pando"),
+        Ok(found) => {
+            fail!(UNKNOWN_FORMAT_VERSION, "This is {:?}, and this Pando reads {:?}", found.trim(), MARK.trim())
+        }
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(Error::from(error)),
         Err(_) if ["metadata", "store", "tmp"].iter().any(|name| folder.join(name).exists()) => {
             fail!(

@@ -114,7 +114,11 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let text = String::from_utf8_lossy(bytes);
     let [HEADING, checksum, json] = text.splitn(3, '\n').collect::<Vec<_>>()[..] else {
-        fail!(UNKNOWN_FORMAT_VERSION, "A record of the catalog does not start with {HEADING:?}");
+        let heading = text.lines().next().unwrap_or_default();
+        fail!(
+            UNKNOWN_FORMAT_VERSION,
+            "A record of the catalog starts with {heading:?}, and this Pando reads {HEADING:?}"
+        );
     };
     if u32::from_str_radix(checksum, 16) != Ok(crc32fast::hash(json.as_bytes())) {
         fail!(CHECKSUM_DOESNT_MATCH, "A record of the catalog fails its checksum");

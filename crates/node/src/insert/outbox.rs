@@ -368,6 +368,7 @@ fn may_be_put_right(error: &Error) -> bool {
         Code::DATABASE_ACCESS_DENIED,
         Code::READONLY,
         Code::CLUSTER_DOESNT_EXIST,
+        Code::UNKNOWN_FORMAT_VERSION,
     ];
     let passing = [Code::NO_SUCH_COLUMN_IN_TABLE, Code::MEMORY_LIMIT_EXCEEDED, Code::QUERY_WAS_CANCELLED];
     is_outage(error)

@@ -6,7 +6,7 @@
 //! | Footer bytes | Content |
 //! |---|---|
 //! | 0..8 | the description's length |
-//! | 8..12 | the description's CRC-32 |
+//! | 8..12 | the description's CRC-32, starting from the format version |
 //! | 12..16 | the format version |
 //! | 16..24 | `PANDOPRT` |
 
@@ -98,7 +98,7 @@ impl Meta {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = postcard::to_vec(self).expect("a part's description can be serialised");
         let footer =
-            Footer { length: bytes.len() as u64, checksum: crc32fast::hash(&bytes), version: VERSION, magic: MAGIC };
+            Footer { length: bytes.len() as u64, checksum: checksum(VERSION, &bytes), version: VERSION, magic: MAGIC };
         bytes.extend_from_slice(bytemuck::bytes_of(&footer));
         bytes
     }
@@ -112,6 +112,11 @@ impl Meta {
         if footer.magic != MAGIC {
             return Err(damaged("it does not end as a Pando part does"));
         }
+        let start = end.checked_sub(footer.length).ok_or_else(|| damaged("it is cut short"))?;
+        let bytes = disk.read_range(path, start..end)?;
+        if checksum(footer.version, &bytes) != footer.checksum {
+            fail!(CHECKSUM_DOESNT_MATCH, "Part {} is damaged: its description fails its checksum", path.display());
+        }
         if footer.version != VERSION {
             fail!(
                 UNKNOWN_FORMAT_VERSION,
@@ -120,13 +125,15 @@ impl Meta {
                 footer.version
             );
         }
-        let start = end.checked_sub(footer.length).ok_or_else(|| damaged("it is cut short"))?;
-        let bytes = disk.read_range(path, start..end)?;
-        if crc32fast::hash(&bytes) != footer.checksum {
-            fail!(CHECKSUM_DOESNT_MATCH, "Part {} is damaged: its description fails its checksum", path.display());
-        }
         Ok((postcard::from_bytes(&bytes).map_err(|_| damaged("its description cannot be read"))?, size - start))
     }
+}
+
+/// It covers the version, so that a flipped bit there is repaired as damage, and not refused as a newer format.
+pub fn checksum(version: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(version);
+    hasher.update(bytes);
+    hasher.finalize()
 }
 
 pub fn stream_file(id: ColumnId) -> String {

@@ -18,6 +18,7 @@ use self::meta::{Extent, META_FILE, Meta, stream_file};
 use crate::index::Stats;
 use crate::{ColumnId, CompiledSchema, Disk, Entry, Place};
 
+pub use meta::checksum;
 pub use transfer::PartImport;
 
 /// Immutable rows of one partition, in the order of the sorting key.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use pando_storage::*;
-use pando_types::{ErrorCode, ErrorKind};
+use pando_types::ErrorKind;
 
 use crate::fixture::*;
 
@@ -49,10 +49,7 @@ fn every_flipped_bit_is_caught() {
                 table.disk.corrupt(&file, offset).unwrap();
                 let reopened = Part::open(Place { disk: table.disk.clone(), path: part.path() });
                 let error = reopened.and_then(|part| rows_of(&mut table, part)).unwrap_err();
-                assert!(
-                    error.kind() == ErrorKind::Damaged || error.code == ErrorCode::UNKNOWN_FORMAT_VERSION,
-                    "{error}"
-                );
+                assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
                 assert!(part.verify().is_err() && part.is_damaged());
                 table.disk.corrupt(&file, offset).unwrap();
             }

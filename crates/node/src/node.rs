@@ -45,6 +45,8 @@ pub struct Node {
     /// `None` on a server that has no `<zookeeper>`.
     pub(crate) shared: Option<Shared>,
     pub(crate) processes: Arc<Processes>,
+    /// This node's shares of distributed queries.
+    pub(crate) peer_tasks: TaskTracker,
     pub(crate) sessions: NamedSessions,
     /// For inserts into table functions, which leave nothing in its spool.
     pub(crate) functions_outbox: tokio::sync::OnceCell<Arc<crate::insert::Outbox>>,
@@ -109,6 +111,7 @@ impl Node {
                 coordinator,
             }),
             processes: Arc::default(),
+            peer_tasks: TaskTracker::new(),
             sessions: NamedSessions::default(),
             functions_outbox: tokio::sync::OnceCell::new(),
             started: Instant::now(),
@@ -125,6 +128,22 @@ impl Node {
         Ok(node)
     }
 
+    /// Lets other replicas lead, ahead of a stop.
+    pub async fn resign(&self) {
+        let state = self.catalog.state();
+        let replicas = state.attached().filter(|relation| relation.definition.replica().is_some());
+        join_all(replicas.filter_map(|relation| relation.table()).map(|table| table.resign())).await;
+    }
+
+    /// Sends new shares of distributed queries to other replicas, and waits for what other nodes have begun here.
+    pub async fn finish_work_for_peers(&self) {
+        self.peer_tasks.close();
+        self.peer_tasks.wait().await;
+        while !self.processes.running().is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
     /// Ends the background work and closes every table. Nothing is lost if this is never called.
     pub async fn stop(&self) {
         self.stop.cancel();
@@ -132,6 +151,9 @@ impl Node {
         self.tasks.wait().await;
         join_all(self.functions_outbox.get().map(|outbox| outbox.close())).await;
         join_all(self.catalog.state().tables.values().map(|relation| relation.backing.close())).await;
+        if let Some(shared) = &self.shared {
+            shared.coordinator.close().await;
+        }
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -9,6 +9,7 @@ use axum::extract::ConnectInfo;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::GracefulConnection;
 use hyper_util::service::TowerToHyperService;
 use pando_node::Node;
 use pando_types::{Error, Result, error, fail};
@@ -16,6 +17,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use crate::{http, native};
@@ -45,11 +48,48 @@ struct Service {
     port: Port,
     router: Router,
     tls: Option<TlsAcceptor>,
+    clients: Callers,
+    peers: Callers,
 }
 
-/// Dropping the result closes the ports and their connections.
-pub async fn open_ports(node: &Arc<Node>) -> Result<JoinSet<()>> {
-    let config = node.config();
+/// Dropping it closes the ports and their connections.
+pub struct Ports {
+    pub clients: Callers,
+    /// Other nodes, on `tcp_port`. The exchange of parts goes on to the very end.
+    pub peers: Callers,
+    _listeners: JoinSet<()>,
+}
+
+/// The connections of one kind of caller.
+#[derive(Clone, Default)]
+pub struct Callers {
+    closing: CancellationToken,
+    open: TaskTracker,
+}
+
+impl Callers {
+    /// Turns new requests away, and waits until those under way are answered.
+    pub async fn send_away(&self) {
+        self.closing.cancel();
+        self.open.close();
+        self.open.wait().await;
+    }
+
+    async fn serve<C: GracefulConnection<Error: std::fmt::Display>>(&self, connection: C) -> Result<()> {
+        let (_open, mut connection) = (self.open.token(), std::pin::pin!(connection));
+        let outcome = match self.closing.run_until_cancelled(connection.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        outcome.map_err(|cause| error!(NETWORK_ERROR, "{cause}"))
+    }
+}
+
+pub async fn open_ports(node: &Arc<Node>) -> Result<Ports> {
+    let (config, clients, peers) = (node.config(), Callers::default(), Callers::default());
     let ports = [
         (config.http_port, Port::Http, false),
         (config.https_port, Port::Http, true),
@@ -71,7 +111,7 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<JoinSet<()>> {
             tls.alpn_protocols = vec![protocol.to_vec()];
             TlsAcceptor::from(Arc::new(tls))
         });
-        let service = Service { node: node.clone(), port, router, tls };
+        let service = Service { node: node.clone(), port, router, tls, clients: clients.clone(), peers: peers.clone() };
         for listener in bind_all(&config.listen_hosts(), number, config.listen_try).await? {
             listeners.spawn(service.clone().accept(listener));
         }
@@ -79,7 +119,7 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<JoinSet<()>> {
     if listeners.is_empty() {
         fail!(NO_ELEMENTS_IN_CONFIG, "The configuration opens no port: set <http_port> or <tcp_port>");
     }
-    Ok(listeners)
+    Ok(Ports { clients, peers, _listeners: listeners })
 }
 
 /// With `lenient`, an address that the machine lacks is passed over. A port that is taken never is, since clients would
@@ -117,9 +157,14 @@ async fn bind(host: &str, port: u16) -> std::io::Result<TcpListener> {
 impl Service {
     async fn accept(self, listener: TcpListener) {
         let mut connections = JoinSet::new();
-        loop {
+        let closing = match self.port {
+            Port::Http => self.clients.closing.clone(),
+            Port::Tcp => self.peers.closing.clone(),
+            Port::Interserver | Port::Prometheus => CancellationToken::new(),
+        };
+        while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
             while connections.try_join_next().is_some() {}
-            match listener.accept().await {
+            match accepted {
                 Ok((stream, peer)) => {
                     let (service, peer) = (self.clone(), SocketAddr::new(peer.ip().to_canonical(), peer.port()));
                     connections.spawn(async move {
@@ -134,6 +179,8 @@ impl Service {
                 }
             }
         }
+        drop(listener);
+        while connections.join_next().await.is_some() {}
     }
 
     async fn secure_and_serve(self, stream: TcpStream, peer: SocketAddr) -> Result<()> {
@@ -154,7 +201,6 @@ impl Service {
                 request
             },
         ));
-        let failed = |error: &dyn std::fmt::Display| error!(NETWORK_ERROR, "{error}");
         match self.port {
             Port::Http | Port::Prometheus => {
                 let mut builder = http1::Builder::new();
@@ -165,18 +211,26 @@ impl Service {
                     .max_buf_size(HTTP_BUFFER_BYTES)
                     .title_case_headers(true);
                 let stream = early.around(stream);
-                builder.serve_connection(TokioIo::new(stream), service).await.map_err(|error| failed(&error))
+                self.clients.serve(builder.serve_connection(TokioIo::new(stream), service)).await
             }
             Port::Interserver => {
                 let builder = auto::Builder::new(TokioExecutor::new());
-                builder.serve_connection(TokioIo::new(stream), service).await.map_err(|error| failed(&error))
+                builder
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
+                    .map_err(|cause| error!(NETWORK_ERROR, "{cause}"))
             }
             Port::Tcp => {
                 let mut stream = BufReader::new(stream);
                 // HTTP/2 opens with `PRI`, and the native protocol with a zero. Nodes connect ahead of need, but send
                 // their preface at once.
                 match in_time(stream.fill_buf()).await?? {
-                    [0, ..] => native::serve(self.node, stream, peer).await,
+                    [0, ..] => {
+                        self.clients
+                            .open
+                            .track_future(native::serve(self.node, stream, peer, &self.clients.closing))
+                            .await
+                    }
                     [b'P', b'R', ..] | [b'P'] => {
                         let mut builder = http2::Builder::new(TokioExecutor::new());
                         builder
@@ -184,7 +238,7 @@ impl Service {
                             .keep_alive_interval(PING_INTERVAL)
                             .adaptive_window(true)
                             .max_concurrent_streams(None);
-                        builder.serve_connection(TokioIo::new(stream), service).await.map_err(|error| failed(&error))
+                        self.peers.serve(builder.serve_connection(TokioIo::new(stream), service)).await
                     }
                     _ => native::redirect(&self.node, stream).await,
                 }

@@ -9,7 +9,7 @@ use pando_coordination::Store;
 use pando_types::{Error, Result};
 
 use crate::demo;
-use crate::server::{Server, interrupted, prepare_process};
+use crate::server::{Interrupts, Server, prepare_process};
 
 pub const CLUSTER: &str = "main";
 const HOST: &str = "127.0.0.1";
@@ -50,7 +50,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let store = Store::open(&arguments.path.join("coordinator.redb")).map_err(|error| in_folder(error.into()))?;
     let configs: Vec<_> = (0..NODES).map(|node| Config::load(&arguments.write_config(node)?)).try_collect()?;
     prepare_process(&configs[0].logger)?;
-    let interrupted = interrupted()?;
+    let mut interrupts = Interrupts::listen()?;
 
     let starts = configs.into_iter().map(|config| Server::start(config, Some(store.connect())));
     let (servers, failures): (Vec<_>, Vec<_>) = join_all(starts).await.into_iter().partition_result();
@@ -71,8 +71,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     let outcome = tokio::select! {
         outcome = serve => outcome,
-        () = interrupted => Ok(()),
+        () = interrupts.next() => Ok(()),
     };
+    interrupts.unless_next(join_all(servers.iter().map(Server::drain))).await;
     join_all(servers.into_iter().map(Server::stop)).await;
     outcome
 }

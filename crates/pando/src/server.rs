@@ -9,8 +9,7 @@ use pando_coordination::Coordinator;
 use pando_node::Node;
 use pando_types::{Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
@@ -21,21 +20,21 @@ use crate::listen;
 pub async fn run(config_file: &Path) -> Result<()> {
     let config = Config::load(config_file)?;
     prepare_process(&config.logger)?;
-    let interrupted = interrupted()?;
-    tokio::pin!(interrupted);
+    let mut interrupts = Interrupts::listen()?;
     let server = tokio::select! {
         server = Server::start(config, None) => server?,
-        () = &mut interrupted => return Ok(()),
+        () = interrupts.next() => return Ok(()),
     };
     tracing::info!("Ready for connections");
-    interrupted.await;
+    interrupts.next().await;
+    interrupts.unless_next(server.drain()).await;
     server.stop().await;
     Ok(())
 }
 
 pub struct Server {
     pub node: Arc<Node>,
-    listeners: JoinSet<()>,
+    ports: listen::Ports,
 }
 
 impl Server {
@@ -43,7 +42,7 @@ impl Server {
     pub async fn start(config: Config, coordinator: Option<Arc<dyn Coordinator>>) -> Result<Self> {
         let node = Node::start(config, coordinator).await?;
         match listen::open_ports(&node).await {
-            Ok(listeners) => Ok(Self { node, listeners }),
+            Ok(ports) => Ok(Self { node, ports }),
             Err(error) => {
                 node.stop().await;
                 Err(error)
@@ -51,8 +50,21 @@ impl Server {
         }
     }
 
-    pub async fn stop(mut self) {
-        self.listeners.shutdown().await;
+    /// Gives up leadership, takes no more statements, and lets those that are running finish.
+    pub async fn drain(&self) {
+        let finish = async {
+            // This node's own statements may need it as a shard, so other nodes are sent away only after them.
+            tokio::join!(self.node.resign(), self.ports.clients.send_away());
+            self.node.finish_work_for_peers().await;
+            self.ports.peers.send_away().await;
+        };
+        if tokio::time::timeout(self.node.config().shutdown_wait, finish).await.is_err() {
+            tracing::warn!("Stopping with statements still running after shutdown_wait_unfinished");
+        }
+    }
+
+    pub async fn stop(self) {
+        drop(self.ports);
         self.node.stop().await;
     }
 }
@@ -83,13 +95,26 @@ pub fn prepare_process(logger: &Logger) -> Result<()> {
     Ok(())
 }
 
-/// Ends at Ctrl-C or SIGTERM. It listens from this call on, and not only once awaited.
-pub fn interrupted() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
+/// Ctrl-C and SIGTERM.
+pub struct Interrupts(Signal, Signal);
+
+impl Interrupts {
+    pub fn listen() -> Result<Self> {
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+    }
+
+    pub async fn next(&mut self) {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
         }
-    })
+    }
+
+    /// Waits for `work`, unless the operator runs out of patience.
+    pub async fn unless_next(&mut self, work: impl Future) {
+        tokio::select! {
+            _ = work => {}
+            () = self.next() => {}
+        }
+    }
 }

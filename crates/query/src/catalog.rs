@@ -43,6 +43,9 @@ pub trait Catalog: Send + Sync {
 pub trait Gate: Send + Sync {
     /// A context for the user that the headers prove, with that user's default settings.
     fn admit(&self, headers: &http::HeaderMap, peer: Option<std::net::IpAddr>) -> Result<QueryContext>;
+
+    /// Fails once the node is stopping. Until then, its stop waits for the token.
+    fn begin_task(&self) -> Result<tokio_util::task::task_tracker::TaskTrackerToken>;
 }
 
 #[derive(Clone)]

@@ -217,15 +217,29 @@ impl Layout {
 
     /// Removes this session's ephemeral nodes, so that nobody waits for a replica that has closed.
     pub async fn withdraw(&self, replica: &str) {
+        let paths = [self.of_replica("active", replica), self.node("leader")];
+        join_all(paths.map(|path| self.release(path, replica))).await;
+    }
+
+    /// Removes an ephemeral node, if this session holds it for `replica`.
+    pub async fn release(&self, path: String, replica: &str) -> coordination::Result<()> {
         let session = self.coordinator.session().borrow().id;
-        join_all([self.of_replica("active", replica), self.node("leader")].map(async |path| {
-            let node = self.coordinator.get(&path).await?;
-            if node.is_some_and(|node| node.stat.owner == session && node.text() == replica) {
-                self.coordinator.commit(vec![Op::delete(path)]).await?;
+        let node = self.coordinator.get(&path).await?;
+        if node.is_some_and(|node| node.stat.owner == session && node.text() == replica) {
+            self.coordinator.commit(vec![Op::delete(path)]).await?;
+        }
+        Ok(())
+    }
+
+    /// A table below one of another's nodes would pass for an entry or a member of that one.
+    async fn check_outside_other_tables(&self) -> Result<()> {
+        for (end, _) in self.path.match_indices('/').skip(1) {
+            let (above, below) = (&self.path[..end], self.path[end + 1..].split('/').next().unwrap_or_default());
+            if NODES.contains(&below) && self.coordinator.get(&format!("{above}/snapshot")).await?.is_some() {
+                fail!(BAD_ARGUMENTS, "{} is inside the table at {above}. Give the table a path of its own", self.path)
             }
-            coordination::Result::Ok(())
-        }))
-        .await;
+        }
+        Ok(())
     }
 
     fn mutation(&self, number: u64) -> String {

@@ -20,6 +20,7 @@ use crate::{Address, Cluster, Macros, Secret, ThisNode, Tls};
 /// The top-level elements that are read. Any other is listed as having no effect, unless it is refused.
 #[rustfmt::skip]
 const READ: &[&str] = &[
+    "backups", "http_host_names", "shutdown_wait_unfinished",
     "allow_no_password", "allow_plaintext_password", "default_database", "default_profile", "default_replica_name",
     "default_replica_path", "default_session_timeout", "display_name", "distributed_ddl", "http_port", "https_port",
     "include_from", "interserver_http_credentials", "interserver_http_host", "interserver_http_port",
@@ -65,6 +66,9 @@ pub struct Config {
     pub prometheus_port: Option<u16>,
     pub prometheus_endpoint: String,
     pub keep_alive_timeout: Duration,
+    /// Names that are known to lead to this server, besides those that other elements give.
+    http_host_names: Vec<String>,
+    pub shutdown_wait: Duration,
     pub tls: Tls,
 
     pub timezone: TimeZone,
@@ -147,6 +151,8 @@ impl Config {
             prometheus_port: prometheus.map(|it| it.get("port")).transpose()?.flatten(),
             prometheus_endpoint: prometheus.and_then(|it| it.text_of("endpoint")).unwrap_or_else(|| "/metrics".into()),
             keep_alive_timeout: seconds("keep_alive_timeout", 30)?,
+            http_host_names: root.under("http_host_names").iter().map(|name| name.text.clone()).collect(),
+            shutdown_wait: seconds("shutdown_wait_unfinished", 60)?,
             tls: Tls::read(&root, https_port.or(tcp_port_secure).is_some())?,
             timezone: root.get("timezone")?.unwrap_or_else(machine_zone),
             display_name: text("display_name", this_node.host_name()),

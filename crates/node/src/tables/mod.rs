@@ -19,6 +19,7 @@ use pando_replication::Freshness;
 use pando_sql::{Setting, TableFunction, TableName};
 use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, Settings, error, fail};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 pub use self::functions::{Elsewhere, arguments_naming_table, structure_argument, text_argument};
 pub use self::memory::MemoryTable;
@@ -42,6 +43,11 @@ pub struct Gate(pub Arc<Node>);
 impl pando_query::Gate for Gate {
     fn admit(&self, headers: &HeaderMap, peer: Option<IpAddr>) -> Result<QueryContext> {
         Ok(Session::new(&self.0, self.0.config().admit(headers, peer)?, peer)?.context(BTreeMap::new()))
+    }
+
+    fn begin_task(&self) -> Result<TaskTrackerToken> {
+        let token = self.0.peer_tasks.token();
+        if self.0.peer_tasks.is_closed() { Err(error!(ABORTED, "The server is stopping")) } else { Ok(token) }
     }
 }
 

@@ -18,6 +18,7 @@ use pando_types::{DataType, Error, ErrorCode, Result, Value, error, fail, text};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 
 use crate::listen::in_time;
 use crate::report;
@@ -31,11 +32,15 @@ pub async fn serve(
     node: Arc<Node>,
     transport: impl AsyncRead + AsyncWrite + Send + 'static,
     peer: SocketAddr,
+    closing: &CancellationToken,
 ) -> Result<()> {
+    if closing.is_cancelled() {
+        return Ok(());
+    }
     let (input, output) = tokio::io::split(transport);
     let link = Link::default();
     let mut connection = Connection { packets: ClientPacket::stream(input, link), output: Box::pin(output), link };
-    let outcome = connection.converse(&node, peer).await;
+    let outcome = connection.converse(&node, peer, closing).await;
     if let Err(error) = &outcome {
         connection.send(&[ServerPacket::Exception(error.clone())]).await?;
     }
@@ -64,7 +69,7 @@ struct Told<'a> {
 }
 
 impl Connection {
-    async fn converse(&mut self, node: &Arc<Node>, peer: SocketAddr) -> Result<()> {
+    async fn converse(&mut self, node: &Arc<Node>, peer: SocketAddr, closing: &CancellationToken) -> Result<()> {
         let ClientPacket::Hello { login, revision } = in_time(self.receive()).await?? else {
             return Err(out_of_turn());
         };
@@ -83,8 +88,8 @@ impl Connection {
             display_name: config.display_name.clone(),
         };
         self.send(&[hello]).await?;
-        while let Some(packet) = self.packets.try_next().await? {
-            match packet {
+        while let Some(Some(packet)) = closing.run_until_cancelled(self.packets.next()).await {
+            match packet? {
                 ClientPacket::Ping => self.send(&[ServerPacket::Pong]).await?,
                 // The rest of an insert that has failed, and a cancellation that came too late.
                 ClientPacket::Data(..) | ClientPacket::Cancel => {}

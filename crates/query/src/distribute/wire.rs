@@ -6,10 +6,12 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType as Arrow, SchemaRef};
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
 use axum::middleware::Next;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -49,6 +51,12 @@ const BUFFERED_BYTES: usize = 4 << 20;
 
 /// Far more shards than a cluster has, so that a malformed request cannot ask for endless queues.
 const MAX_CONSUMERS: usize = 65_536;
+
+/// A worker forgets a task that nobody has asked for in ten minutes, and a shuffle may wait longer for its consumers.
+const REMINDER_PERIOD: Duration = Duration::from_mins(3);
+
+/// The call that hands a worker a task. Its request stays open for as long as the task is wanted.
+const START_OF_TASK: &str = "/CoordinatorChannel";
 
 const COMPRESSION_HEADER: &str = "x-datafusion-distributed-config-distributed.compression";
 
@@ -133,7 +141,7 @@ pub(super) async fn start(
     task: &Task,
     cluster: &Cluster,
     replica: &Replica,
-    env: &Env,
+    env: &Arc<Env>,
 ) -> Result<(Messages, Producer, Lease)> {
     let consumers = if let Output::Shuffle { consumers, .. } = task.output { consumers } else { 0 };
     let (id, done) = (Uuid::new_v4(), CancellationToken::new());
@@ -154,7 +162,20 @@ pub(super) async fn start(
         .await
         .map_err(from_library)?;
     let producer = Producer { cluster: cluster.name.clone(), replica: replica.to_string(), task: id };
-    Ok((read_partition(id, 0, cluster, replica, env).await?, producer, Lease(Mutex::new(Box::new((replies, guard))))))
+    let messages = read_partition(id, 0, cluster, replica, env).await?;
+    let reminders = (consumers > 0)
+        .then(|| AbortOnDropHandle::new(tokio::spawn(keep_known(id, cluster.clone(), replica.clone(), env.clone()))));
+    Ok((messages, producer, Lease(Mutex::new(Box::new((replies, guard, reminders))))))
+}
+
+/// Asks again for the partition that was taken. The worker refuses, and counts the task as in use.
+async fn keep_known(task: Uuid, cluster: Cluster, replica: Replica, env: Arc<Env>) {
+    loop {
+        tokio::time::sleep(REMINDER_PERIOD).await;
+        if let Ok(mut refusal) = read_partition(task, 0, &cluster, &replica, &env).await {
+            drop(refusal.next().await);
+        }
+    }
 }
 
 /// One consumer's share of a shuffle.
@@ -193,10 +214,14 @@ pub(crate) fn router(resources: Arc<Resources>, gate: Arc<dyn Gate>) -> axum::Ro
         }
     };
     let check = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request, next: Next| {
-        let admitted = gate.admit(request.headers(), Some(peer.ip())).map(drop);
+        let begin = |_| request.uri().path().ends_with(START_OF_TASK).then(|| gate.begin_task()).transpose();
+        let admitted = gate.admit(request.headers(), Some(peer.ip())).and_then(begin);
         async move {
             match admitted {
-                Ok(()) => next.run(request).await,
+                Ok(token) => {
+                    let hold = |body: Body| Body::from_stream(body.into_data_stream().inspect(move |_| _ = &token));
+                    next.run(request.map(hold)).await
+                }
                 Err(error) => tonic::Status::unauthenticated(error.to_string()).into_http(),
             }
         }

@@ -6,8 +6,9 @@ use futures::FutureExt;
 use futures::future::{join_all, select};
 use pando_coordination::{self as coordination, Op, Watch, unescape};
 use pando_types::{Result, error, fail};
+use tokio::time::timeout;
 
-use super::{Peer, Table};
+use super::{LONG_PAUSE, Peer, Table};
 use crate::exchange::Ask;
 use crate::fold::{Block, Change, State};
 
@@ -51,9 +52,24 @@ impl Table {
         });
         self.announce().await?;
 
-        let (leader, leader_changed) = self.claim(self.layout.node("leader"), false).await?;
+        let (leader, leader_changed) = if self.look(|inner| inner.has_resigned) {
+            let (node, changed) = self.layout.coordinator.watch(&self.layout.node("leader")).await?;
+            (node.map(|node| node.text().into_owned()), changed)
+        } else {
+            self.claim(self.layout.node("leader"), false).await?
+        };
         self.update(|inner| inner.leader = leader);
         Ok(select(members_changed, leader_changed).map(drop).boxed())
+    }
+
+    /// Gives up leadership until the table is opened again. Everything else goes on.
+    pub async fn resign(&self) {
+        self.update(|inner| inner.has_resigned = true);
+        let release = async {
+            let _turn = self.attending.lock().await;
+            self.layout.release(self.layout.node("leader"), &self.config.replica).await
+        };
+        drop(timeout(LONG_PAUSE, release).await);
     }
 
     /// A replica may always take up its own disk's place. Any other joining takes a user's word, because it gives up

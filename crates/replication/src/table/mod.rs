@@ -129,6 +129,7 @@ struct Inner {
     obstacle: Option<Error>,
     active: BTreeSet<String>,
     leader: Option<String>,
+    has_resigned: bool,
 
     local: BTreeMap<PartId, Local>,
     /// Parts that are out of `local` and not yet off the disk.
@@ -198,6 +199,7 @@ impl Table {
             obstacle: Some(starting(&config.name)),
             active: BTreeSet::new(),
             leader: None,
+            has_resigned: false,
             local: found.parts.into_iter().map(|(id, part)| (id, Local::new(part, None))).collect(),
             leaving: Vec::new(),
             queue: Default::default(),

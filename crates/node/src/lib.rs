@@ -18,9 +18,12 @@
 //! pando          marks the folder, and names its layout's version
 //! node.redb      the embedded store: the catalog, and the logs of the tables that are not replicated
 //! store/<id>/    one table's parts, or a Distributed table's undelivered rows
+//! backups/       where backups go, unless the configuration says otherwise
 //! tmp/           what queries spill; emptied at each start
 //! ```
 
+mod access;
+mod backup;
 mod catalog;
 mod health;
 mod insert;

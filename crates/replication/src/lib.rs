@@ -59,5 +59,6 @@ pub use names::{Id, PartId, PartName};
 pub use ranges::Ranges;
 pub use table::status;
 pub use table::{
-    Activity, Alteration, Freshness, Opening, Optimize, Selection, Staging, Table, TableConfig, Write, commit,
+    Activity, Alteration, Freshness, Opening, Optimize, Restoration, Selection, Staging, Table, TableConfig, Write,
+    commit, restore_together, snapshots_together,
 };

@@ -49,6 +49,8 @@ pub struct Config {
     /// The data folder.
     pub path: PathBuf,
     pub user_files_path: PathBuf,
+    /// The folders that backups may be in. There is at least one, and a relative name starts at the first.
+    pub backup_paths: Vec<PathBuf>,
     pub logger: Logger,
 
     /// Empty unless configured, which means loopback: see [`Self::listen_hosts`].
@@ -137,6 +139,7 @@ impl Config {
         let pairs = |name| root.under(name).iter().map(|child| (child.name.clone(), child.text.clone()));
         Ok(Self {
             user_files_path: root.child("user_files_path").map_or_else(|| path.join("user_files"), Element::path),
+            backup_paths: backup_paths(&root, &path),
             path,
             logger: logger(root.child("logger"))?,
             listen_try: root.flag("listen_try", listen_hosts.is_empty())?,
@@ -233,6 +236,13 @@ impl Element {
         }
         Ok((!path.is_empty()).then(|| path.to_owned()))
     }
+}
+
+/// As in ClickHouse, a relative one starts at the data folder.
+fn backup_paths(root: &Element, data: &Path) -> Vec<PathBuf> {
+    let allowed = root.child("backups").into_iter().flat_map(|backups| backups.all("allowed_path"));
+    let paths = Vec::from_iter(allowed.map(|path| data.join(&path.text)));
+    if paths.is_empty() { vec![data.join("backups")] } else { paths }
 }
 
 fn machine_zone() -> TimeZone {

@@ -21,8 +21,7 @@ use pando_sql::TableName;
 use pando_types::{Result, error, fail};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
-pub use self::definition::{Attachment, Database, Definition, Kind, Replica};
-use self::definition::{decode, encode};
+pub use self::definition::{Attachment, Database, Definition, Kind, Replica, decode, encode};
 pub use self::mirror::Mirror;
 pub use self::relation::{Backing, Distributed, MaterializedView, Relation};
 

@@ -185,6 +185,42 @@ pub fn qualify_tables(query: &mut Query, database: &str, is_table: &dyn Fn(&Tabl
     Qualifier { database, is_table, defined: Vec::new() }.query(query)
 }
 
+struct Renamer<'a>(&'a dyn Fn(&TableName) -> TableName);
+
+impl VisitMut for Renamer<'_> {
+    fn table(&mut self, table: &mut TableRef) -> Result<()> {
+        if let TableSource::Table(name @ TableName { database: Some(_), .. }) = &mut table.source {
+            let new = self.0(name);
+            // Its columns may be written with its old name in front.
+            if new.table != name.table {
+                table.alias.get_or_insert_with(|| name.table.clone());
+            }
+            *name = new;
+        }
+        table.walk(self)
+    }
+
+    /// Finds the table after `IN`, and the one in `database.table.column`.
+    fn expr(&mut self, expr: &mut Expr) -> Result<()> {
+        if let ExprKind::Identifier(parts) = &mut expr.kind
+            && let [database, table, ..] = &parts[..]
+            && let (old, new) = (TableName::new(database, table), self.0(&TableName::new(database, table)))
+            && old != new
+        {
+            match parts.len() {
+                2 => *parts = new.database.into_iter().chain([new.table]).collect(),
+                _ => drop(parts.remove(0)),
+            }
+        }
+        expr.walk(self)
+    }
+}
+
+/// Makes a stored query read its tables under new names.
+pub fn rename_tables(query: &mut Query, new_name: &dyn Fn(&TableName) -> TableName) -> Result<()> {
+    Renamer(new_name).query(query)
+}
+
 /// The table whose inserts feed a materialized view: the first that its qualified query reads from.
 pub fn source_table(query: &Query) -> Option<&TableName> {
     fn first<'a>(query: &'a Query, outer: &[&'a With]) -> Option<&'a TableName> {

@@ -67,6 +67,10 @@ settings! {
     MAX_TABLE_SIZE_TO_DROP: u64 = "max_table_size_to_drop", "50000000000";
     /// The same for DROP PARTITION.
     MAX_PARTITION_SIZE_TO_DROP: u64 = "max_partition_size_to_drop", "50000000000";
+    /// Whether BACKUP and RESTORE leave out the rows.
+    STRUCTURE_ONLY: bool = "structure_only", "0";
+    /// Whether RESTORE may add rows to a table that has some.
+    ALLOW_NON_EMPTY_TABLES: bool = "allow_non_empty_tables", "0";
     /// Whether a replica that cannot tell that it is up to date answers all the same.
     FALLBACK_TO_STALE: bool = "fallback_to_stale_replicas_for_distributed_queries", "0";
 }

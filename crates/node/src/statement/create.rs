@@ -220,8 +220,10 @@ impl Job {
         let kind = match engine.name.strip_suffix("MergeTree") {
             Some(prefix) => {
                 let mut arguments = &engine.arguments[..];
-                let replica = prefix.starts_with("Replicated").then(|| self.replica(&name, uuid, &mut arguments));
-                let replica = replica.transpose()?;
+                let replica = match prefix.starts_with("Replicated") {
+                    true => Some(self.replica(&name, uuid, &mut arguments).await?),
+                    false => None,
+                };
                 schema.engine = merge_rule(prefix.trim_start_matches("Replicated"), arguments)?;
                 schema.settings = self.node.config().merge_tree.clone();
                 define_layout(&mut schema, &create.storage, &create.indexes)?;
@@ -241,7 +243,7 @@ impl Job {
     }
 
     /// Takes a Replicated engine's path and replica name from the front of its arguments, if they are there.
-    fn replica(&self, name: &TableName, uuid: &str, arguments: &mut &[Expr]) -> Result<Replica> {
+    pub(super) async fn replica(&self, name: &TableName, uuid: &str, arguments: &mut &[Expr]) -> Result<Replica> {
         let config = self.node.config();
         self.node.shared("A Replicated table")?;
         if config.interserver_port.is_none() {

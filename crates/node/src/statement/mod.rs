@@ -1,6 +1,7 @@
 //! What each statement does.
 
 mod alter;
+mod backup;
 mod create;
 mod databases;
 mod maintenance;
@@ -58,6 +59,8 @@ impl Job {
             Kind::Kill { target: KillTarget::Query, condition } => self.kill_queries(condition).await?.into(),
             Kind::Kill { target: KillTarget::Mutation, condition } => self.kill_mutations(condition).await?.into(),
             Kind::System(command) => self.system(command).await?.into(),
+            Kind::Backup(backup) => self.back_up(backup).await?.into(),
+            Kind::Restore(backup) => self.restore(backup).await?.into(),
 
             Kind::Show(show) => Response::Rows(engine.select(&self.show_query(show)?, context).await?),
             Kind::ShowCreateTable(name) => self.show_create_table(name)?.into(),

@@ -12,6 +12,7 @@
 //! | `tidy` | `tidy` | the log told of the disk, and the disk free of what is past |
 
 mod alter;
+mod backup;
 mod commit;
 mod leader;
 mod log;
@@ -40,6 +41,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use alter::Alteration;
+pub use backup::{Restoration, restore_together, snapshots_together};
 pub use commit::commit;
 pub use leader::Optimize;
 pub use partitions::Selection;

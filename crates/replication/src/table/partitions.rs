@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use pando_storage::{Part, Place, Snapshot, TableSchema};
 use pando_types::{Result, fail};
 
 use super::log::append;
-use super::staging::{StagedPart, Staging, conversion, types_agree};
+use super::staging::{PARTS_AT_ONCE, StagedPart, Staging, conversion, types_agree};
 use super::store::DETACHED;
 use super::{Inner, Table};
 use crate::fold::Change;
@@ -46,7 +46,7 @@ impl Selection {
 }
 
 /// Parts staged in one table with the rows of another's, and what those were.
-struct Copy {
+pub(super) struct Copy {
     parts: Vec<Arc<StagedPart>>,
     schema: Arc<TableSchema>,
     originals: Vec<(PartId, Vec<u64>)>,
@@ -207,30 +207,41 @@ impl Table {
             |inner, parts| (source.snapshot_of(inner, parts), versions(inner, selection)),
         );
         let (snapshot, originals) = pinned.await?;
-        let (snapshot, schema): (Snapshot, _) = (snapshot?, self.schema());
+        let linked = self.stage_snapshot(snapshot?, &source.config.name, |part, place| part.link(place.path));
+        Ok(Copy { originals, ..linked.await? })
+    }
+
+    /// Stages the rows of `source`. Where its parts suit this table as they are, `bring` puts them in their places.
+    pub(super) async fn stage_snapshot(
+        self: &Arc<Self>,
+        snapshot: Snapshot,
+        source: &str,
+        bring: fn(&Arc<Part>, Place) -> Result<Part>,
+    ) -> Result<Copy> {
+        let schema = self.schema();
         let (from, to) = (&**snapshot.schema, &*schema);
         let fields = |schema: &TableSchema| {
             schema.stored_columns().map(|column| (column.name.clone(), column.ty.to_string())).sorted().collect_vec()
         };
         if fields(from) != fields(to) {
-            fail!(INCOMPATIBLE_COLUMNS, "{} and {} have different columns", source.config.name, self.config.name)
+            fail!(INCOMPATIBLE_COLUMNS, "{source} and {} have different columns", self.config.name)
         }
         if (&from.partition_key, &from.sorting_key) != (&to.partition_key, &to.sorting_key) {
-            fail!(BAD_ARGUMENTS, "{} and {} have different keys", source.config.name, self.config.name)
+            fail!(BAD_ARGUMENTS, "{source} and {} have different keys", self.config.name)
         }
         // Stored bytes know columns and indexes by id, so files can be shared only between tables of one history.
         let bare = |schema: &TableSchema| TableSchema { settings: Default::default(), comment: None, ..schema.clone() };
         let parts = if bare(from) == bare(to) && snapshot.parts.iter().all(|part| part.mutations.is_empty()) {
             let parts = snapshot.parts.into_iter().map(|pinned| pinned.part).filter(|part| part.rows() > 0);
-            try_join_all(parts.map(|part| self.clone().stage_with(move |place| part.link(place.path))).collect_vec())
-                .await?
+            let staged = parts.map(|part| self.clone().stage_with(move |place| bring(&part, place))).collect_vec();
+            stream::iter(staged).buffered(PARTS_AT_ONCE).try_collect().await?
         } else {
             let mut staging = Staging::new(self.clone(), self.compiled(&schema)?, 0);
             let convert = conversion(&snapshot.schema, staging.schema())?;
             staging.copy(&snapshot, &convert).await?;
             staging.into_parts().await?
         };
-        Ok(Copy { parts, schema, originals })
+        Ok(Copy { parts, schema, originals: Vec::new() })
     }
 
     /// `CHECK TABLE`: reads every byte of each part. One that fails is fetched again, if another replica has it.
@@ -247,7 +258,7 @@ impl Table {
 
 impl Copy {
     /// `None` if the table's types have changed since the copy was made.
-    fn changes(&self, inner: &Inner, replaced: Option<&Selection>) -> Option<Vec<Change>> {
+    pub(super) fn changes(&self, inner: &Inner, replaced: Option<&Selection>) -> Option<Vec<Change>> {
         let dropped =
             replaced.map(|selection| selection.among(inner.state.parts.keys())).filter(|parts| !parts.is_empty());
         let mut blocks = inner.state.blocks.clone();

@@ -27,7 +27,7 @@ const GROUPED_BYTES: usize = 4 << 20;
 /// So few rows are split by partition on the spot, as a trip to another thread would cost more.
 const FEW_ROWS: usize = 1024;
 /// The partitions of one block that are written at once.
-const PARTS_AT_ONCE: usize = 8;
+pub(super) const PARTS_AT_ONCE: usize = 8;
 
 /// An insert whose rows are still coming. Dropping it stores nothing.
 pub struct Staging {

@@ -70,6 +70,8 @@ pub enum StatementKind {
         condition: Expr,
     },
     System(SystemCommand),
+    Backup(Backup),
+    Restore(Backup),
 
     Show(Show),
     ShowCreateTable(TableName),
@@ -142,6 +144,21 @@ pub struct Optimize {
     /// `DEDUPLICATE [BY columns]`; an empty list stands for every column.
     pub deduplicate: Option<Vec<Expr>>,
     pub cleanup: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backup {
+    pub elements: Vec<BackupElement>,
+    /// The argument of `File`.
+    pub path: String,
+}
+
+/// An `alias` is the name that the copy gets.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BackupElement {
+    Table { name: TableName, alias: Option<TableName> },
+    Database { name: String, alias: Option<String>, except: Vec<TableName> },
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

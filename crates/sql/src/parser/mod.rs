@@ -1,6 +1,7 @@
 //! Recursive descent. This file has the entry points and the cursor; the grammar is in the files beside it.
 
 mod alter;
+mod backup;
 mod call;
 mod create;
 mod expr;

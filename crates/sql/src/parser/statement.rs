@@ -9,8 +9,7 @@ use crate::{
 };
 
 /// ClickHouse's statements that Pando lacks.
-const UNSUPPORTED: &[&str] =
-    &["BACKUP", "BEGIN", "COMMIT", "GRANT", "MOVE", "RESTORE", "REVOKE", "ROLLBACK", "UNDROP", "WATCH", "SET ROLE"];
+const UNSUPPORTED: &[&str] = &["BEGIN", "COMMIT", "GRANT", "MOVE", "REVOKE", "ROLLBACK", "UNDROP", "WATCH", "SET ROLE"];
 
 /// The kinds of object that ClickHouse has and Pando lacks.
 #[rustfmt::skip]
@@ -51,6 +50,7 @@ impl Parser<'_> {
         let rule: fn(&mut Self, &mut Cluster) -> Result<StatementKind> = match keyword.as_str() {
             "ALTER" => Self::alter,
             "ATTACH" => Self::attach,
+            "BACKUP" => |p, cluster| p.backup("TO", cluster).map(StatementKind::Backup),
             "CHECK" => |p, _| {
                 Ok(StatementKind::Check { name: p.behind("TABLE", Self::table_name)?, partition: p.partition()? })
             },
@@ -66,6 +66,7 @@ impl Parser<'_> {
             "OPTIMIZE" => Self::optimize,
             "RENAME" => Self::rename,
             "REPLACE" => Self::replace_table,
+            "RESTORE" => |p, cluster| p.backup("FROM", cluster).map(StatementKind::Restore),
             "SET" => |p, _| p.settings().map(StatementKind::Set),
             "SHOW" => |p, _| p.show(),
             "SYSTEM" => Self::system,

@@ -6,8 +6,8 @@ use super::expr::bare;
 use super::schema::write_create;
 use super::{Name, Quoted, clause, commas, names, when};
 use crate::{
-    CreateDatabase, Explain, ExplainKind, Insert, InsertSource, InsertTarget, KillTarget, Optimize, ReplicaScope, Show,
-    ShowSubject, Statement, StatementKind, SystemCommand, TableSource,
+    Backup, BackupElement, CreateDatabase, Explain, ExplainKind, Insert, InsertSource, InsertTarget, KillTarget,
+    Optimize, ReplicaScope, Show, ShowSubject, Statement, StatementKind, SystemCommand, TableSource,
 };
 
 impl Display for Statement {
@@ -75,6 +75,12 @@ fn write_kind(f: &mut Formatter<'_>, kind: &StatementKind, on: &dyn Display) -> 
             write!(f, "KILL {target}{on} WHERE {}", bare(condition))
         }
         StatementKind::System(command) => write!(f, "SYSTEM {command}{on}"),
+        StatementKind::Backup(Backup { elements, path }) => {
+            write!(f, "BACKUP {}{on} TO File({})", commas(elements), Quoted(path))
+        }
+        StatementKind::Restore(Backup { elements, path }) => {
+            write!(f, "RESTORE {}{on} FROM File({})", commas(elements), Quoted(path))
+        }
         StatementKind::Show(show) => show.fmt(f),
         StatementKind::ShowCreateTable(name) => write!(f, "SHOW CREATE TABLE {name}"),
         StatementKind::ShowCreateDatabase(name) => write!(f, "SHOW CREATE DATABASE {}", Name(name)),
@@ -95,6 +101,19 @@ impl Display for Explain {
             ExplainKind::Analyze => " ANALYZE",
         };
         write!(f, "EXPLAIN{kind}{} {}", clause(" ", &self.options), self.query)
+    }
+}
+
+impl Display for BackupElement {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Table { name, alias } => write!(f, "TABLE {name}{}", clause(" AS ", alias)),
+            Self::Database { name, alias, except } => {
+                let alias = clause(" AS ", alias.iter().map(|name| Name(name)));
+                write!(f, "DATABASE {}{alias}{}", Name(name), clause(" EXCEPT TABLES ", except))
+            }
+            Self::All => f.write_str("ALL"),
+        }
     }
 }
 

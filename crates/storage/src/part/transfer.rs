@@ -31,6 +31,18 @@ impl Part {
             move |(name, range): (String, _)| part.read_file(&name, range).map(|bytes| Bytes::copy_from_slice(&bytes));
         [Ok(header.into())].into_iter().chain(chunks.map(read))
     }
+
+    /// A copy on any disk, with every checksum verified. It is not synced.
+    pub fn copy(self: &Arc<Self>, place: Place) -> Result<Part> {
+        let mut import = PartImport::new(place);
+        self.export().try_for_each(|chunk| import.write(&chunk?))?;
+        import.finish()
+    }
+
+    /// The same for each copy. It covers the checksums of all the blocks.
+    pub fn fingerprint(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.meta.to_bytes())
+    }
 }
 
 /// Receives what [`Part::export`] gave, cut anywhere. Dropping it unfinished removes what it wrote.

@@ -73,3 +73,5 @@ describe (select 1)
 exists t
 use db
 set a = 1, b = 'x', c = -0.5, d = default
+backup table t as db.u, database a as b except tables x, a.y, view v on cluster main to File('it''s') settings structure_only = 1
+restore all from File('b')

@@ -111,6 +111,7 @@ impl Layout {
         } else if names.iter().any(|name| ["metadata", "replicas", "log"].contains(&name.as_str())) {
             fail!(BAD_ARGUMENTS, "{} was not made by Pando. Give the table a ZooKeeper path of its own", self.path)
         }
+        self.check_outside_other_tables().await?;
         self.coordinator.ensure(&self.node("snapshots")).await?;
         let sealed = seal(STATE_MAGIC, state)?;
         let (piece, pointer) = self.write_pieces(state.position, &sealed, state.incarnation, piece_bytes).await?;

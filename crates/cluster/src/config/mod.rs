@@ -194,6 +194,7 @@ impl Config {
             clusters: new.clusters,
             users: new.users,
             macros: new.macros,
+            http_host_names: new.http_host_names,
             merge_tree: new.merge_tree,
             max_concurrent_queries: new.max_concurrent_queries,
             max_table_size_to_drop: new.max_table_size_to_drop,
@@ -207,6 +208,17 @@ impl Config {
             [] => vec!["127.0.0.1", "::1"],
             hosts => hosts.iter().map(String::as_str).collect(),
         }
+    }
+
+    /// Whether no stranger can have pointed this name at the server: it is configured, or not in the public DNS.
+    pub fn trusts_host_name(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        let members = self.clusters.values().flat_map(|it| it.replicas()).map(|replica| &replica.address.host);
+        let known =
+            self.http_host_names.iter().chain(&self.listen_hosts).chain([&self.interserver_host]).chain(members);
+        name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+            || name.rsplit_once('.').is_none_or(|(_, zone)| ["localhost", "local", "internal"].contains(&zone))
+            || known.map(String::as_str).chain([self.this_node.host_name()]).any(|it| it.eq_ignore_ascii_case(&name))
     }
 
     /// What sets this node apart from every other, and stays the same when its disk is replaced.

@@ -73,6 +73,11 @@ impl User {
         self.networks.as_ref().is_none_or(|all| all.iter().any(|network| forms.iter().any(|ip| network.contains(ip))))
     }
 
+    /// Whether some databases are closed to the user.
+    pub fn is_confined(&self) -> bool {
+        self.allowed_databases.is_some()
+    }
+
     pub fn may_use(&self, database: &str) -> bool {
         database == "system" || self.allowed_databases.as_ref().is_none_or(|all| all.iter().any(|one| one == database))
     }

@@ -39,6 +39,19 @@ impl Mirror {
         Self { coordinator, path, is_restored: watch::Sender::new(false), copied: watch::Sender::default() }
     }
 
+    /// The databases that have a replica of the table at `path`, on any node.
+    pub async fn databases_at(&self, path: &str) -> Result<Vec<String>> {
+        let mut databases = Vec::new();
+        for node in self.coordinator.children(ROOT).await? {
+            let mut mirrored = State::default();
+            mirrored.read(&*self.coordinator, &join(ROOT, &node)).await?;
+            let definitions = mirrored.tables.values().map(|relation| &relation.definition);
+            let replicas = definitions.filter(|it| it.replica().is_some_and(|replica| replica.path == path));
+            databases.extend(replicas.map(|it| it.database().to_owned()));
+        }
+        Ok(databases)
+    }
+
     pub async fn restored(&self) {
         let _ = self.is_restored.subscribe().wait_for(|restored| *restored).await;
     }

@@ -101,7 +101,7 @@ impl Insertion {
     pub(crate) async fn begin_elsewhere(mut job: Job, call: &TableFunction, columns: &[String]) -> Result<Insertion> {
         job.context.settings.set(DISTRIBUTED_FOREGROUND_INSERT.name, "1");
         let waiting = job.node.host.attempts().begin();
-        let target = Elsewhere::named_by(&job.node, call, &job.context).await?;
+        let target = Elsewhere::named_by(&job.session, call, &job.context).await?;
         let mut schema = TableSchema { columns: target.columns(&job.context).await?, ..TableSchema::default() };
         let fields = inserted_fields(&job, &schema, columns)?;
         // The other columns are left to the servers that store them.

@@ -1,5 +1,6 @@
 //! `CREATE TABLE` and `CREATE VIEW`.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use pando_sql::{ColumnDef, CreateTable, Expr, IfExists, Query, Select, Storage};
@@ -15,6 +16,9 @@ use crate::schema::{check_columns, column_def, constraint, define_columns, defin
 use crate::schema::{projection, qualify_tables};
 use crate::settings::{ALLOW_BAD_VIEW, DEFAULT_TABLE_ENGINE};
 use crate::tables::{merge, text_argument};
+
+/// Where in ZooKeeper the nodes keep their shared key and the mirrors of their catalogs.
+const PANDO_PATH: &str = "/clickhouse/pando";
 
 pub(super) fn select_all(source: TableSource) -> Query {
     Select { projection: vec![Expr::asterisk()], from: Some(source.into()), ..Select::default() }.into()
@@ -256,7 +260,10 @@ impl Job {
             }
             _ => [&*config.default_replica_path, &*config.default_replica_name],
         };
-        let in_path = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('{', "%7B");
+        let in_path = |text: &str| match pando_coordination::check_path(&format!("/{text}")) {
+            Ok(()) => text.replace('%', "%25").replace('/', "%2F").replace('{', "%7B"),
+            Err(_) => pando_coordination::escape(text),
+        };
         let (database, table) = (in_path(name.database.as_deref().unwrap_or_default()), in_path(&name.table));
         let builtin = [("database", &*database), ("table", &*table), ("uuid", uuid)];
         let [path, replica] = declared.map(|text| config.macros.expand(text, &builtin));
@@ -264,6 +271,10 @@ impl Job {
         if path == "/" || replica.is_empty() {
             fail!(BAD_ARGUMENTS, "A Replicated table's path and replica name cannot be empty");
         }
+        if [PANDO_PATH, &config.ddl.path].iter().any(|reserved| Path::new(&path).starts_with(reserved)) {
+            fail!(BAD_ARGUMENTS, "{path} is in use by Pando itself. Give the table a ZooKeeper path of its own");
+        }
+        self.session.check_access_at(&path).await?;
         // The names are written out, so that `SHOW CREATE` still makes a replica of this table after a rename.
         let fixed = |text: &str| {
             builtin[..2].iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
@@ -287,7 +298,7 @@ impl Job {
                     (text(cluster).await?, Some(text(database).await?).filter(|it| !it.is_empty()));
                 let (found, table) =
                     (self.node.config().cluster(&cluster)?, TableName { database, table: text(table).await? });
-                self.qualify(&table)?;
+                self.session.check_access_on(&found, &table)?;
                 if schema.columns.is_empty() {
                     let columns = self.node.columns_on(&found, &table, &self.context).await?;
                     let columns = columns.iter().map(column_def).collect::<Result<Vec<_>>>()?;

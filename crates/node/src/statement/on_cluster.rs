@@ -63,6 +63,7 @@ impl Job {
         if !cluster.allows_ddl || !self.context.settings.get(ALLOW_DISTRIBUTED_DDL) {
             fail!(QUERY_IS_PROHIBITED, "Distributed DDL queries are prohibited for this cluster or this user");
         }
+        self.session.check_access_for(&self.statement.kind, &self.context.database)?;
         let mut statement = Statement { cluster: None, format: None, ..(*self.statement).clone() };
         if let StatementKind::CreateTable(create) = &mut statement.kind {
             if create.kind == TableKind::Temporary {

@@ -36,8 +36,9 @@ pub fn clusters(node: &Node) -> Result<Rows> {
     })
 }
 
-pub async fn ddl_queue(node: &Node) -> Result<Table> {
-    let entries = node.shared("system.distributed_ddl_queue")?.queue.list().await?;
+pub async fn ddl_queue(session: &Session) -> Result<Table> {
+    let mut entries = session.node.shared("system.distributed_ddl_queue")?.queue.list().await?;
+    entries.retain(|status| session.may_see_statements_of(&status.entry.user));
     let hosts = entries.iter().flat_map(|status| {
         let hidden = parse_statement(&status.entry.query).ok().as_ref().and_then(hide_passwords);
         let query = hidden.map_or_else(|| status.entry.query.clone(), |statement| statement.to_string());

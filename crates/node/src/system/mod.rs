@@ -40,7 +40,7 @@ const TABLES: &[(&str, Reader)] = &[
     ("detached_parts", Waiting(|session| parts::detached_parts(session).boxed())),
     ("dictionaries", Plain(|_, _| server::none("database name status origin type source comment"))),
     ("disks", Plain(|session, _| server::disks(&session.node))),
-    ("distributed_ddl_queue", Waiting(|session| cluster::ddl_queue(&session.node).boxed())),
+    ("distributed_ddl_queue", Waiting(|session| cluster::ddl_queue(session).boxed())),
     ("distribution_queue", Plain(|session, _| cluster::distribution_queue(session))),
     ("events", Plain(|session, _| metrics::events_table(&session.node))),
     ("formats", Plain(|_, _| vocabulary::formats())),
@@ -54,9 +54,9 @@ const TABLES: &[(&str, Reader)] = &[
     ("numbers_mt", Waiting(|_| ready(server::numbers()).boxed())),
     ("one", Plain(|_, _| server::one())),
     ("parts", Plain(|session, _| parts::parts(session))),
-    ("processes", Plain(|session, _| server::processes(&session.node))),
+    ("processes", Plain(|session, _| server::processes(session))),
     ("projections", Plain(|session, _| catalog::projections(session))),
-    ("query_log", Plain(|session, _| server::query_log(&session.node))),
+    ("query_log", Plain(|session, _| server::query_log(session))),
     ("replicas", Plain(|session, _| parts::replicas(session))),
     ("replication_queue", Plain(|session, _| parts::replication_queue(session))),
     ("settings", Plain(server::settings)),
@@ -64,7 +64,7 @@ const TABLES: &[(&str, Reader)] = &[
     ("table_functions", Plain(|_, _| vocabulary::table_functions())),
     ("tables", Plain(|session, _| catalog::tables(session))),
     ("view_refreshes", Plain(|_, _| server::none("database view status exception"))),
-    ("zookeeper", Waiting(|session| ready(zookeeper::table(&session.node)).boxed())),
+    ("zookeeper", Waiting(|session| ready(zookeeper::table(session)).boxed())),
 ];
 
 pub fn exists(name: &TableName) -> bool {

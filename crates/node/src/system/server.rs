@@ -72,8 +72,10 @@ fn unix_time(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-pub fn processes(node: &Node) -> Result<Rows> {
-    rows!(node.processes.running(), |process| {
+pub fn processes(session: &Session) -> Result<Rows> {
+    let mut running = session.node.processes.running();
+    running.retain(|process| session.may_see_statements_of(&process.user));
+    rows!(running, |process| {
         "is_initial_query": "UInt8" = process.is_initial,
         "user": "String" = process.user,
         "query_id": "String" = process.query_id,
@@ -91,8 +93,9 @@ pub fn processes(node: &Node) -> Result<Rows> {
     })
 }
 
-pub fn query_log(node: &Node) -> Result<Rows> {
-    let ended = node.processes.ended();
+pub fn query_log(session: &Session) -> Result<Rows> {
+    let mut ended = session.node.processes.ended();
+    ended.retain(|(process, _)| session.may_see_statements_of(&process.user));
     let ended = ended.iter().map(|(process, took)| (process, *took, process.tally.error.lock().clone()));
     rows!(ended, |(process, took, error)| {
         "type": "Enum8('QueryStart' = 1, 'QueryFinish' = 2, 'ExceptionBeforeStart' = 3, 'ExceptionWhileProcessing' = 4)" =

@@ -9,12 +9,13 @@ use pando_replication::ExchangeKey;
 use pando_storage::Predicate;
 use pando_types::{Field, Result, Value, error};
 
-use crate::Node;
+use crate::Session;
 use crate::rows::{Rows, rows};
 use crate::secrets::{HIDDEN, may_hold_password};
 
-pub fn table(node: &Node) -> Result<Table> {
-    let tree = Tree(node.shared("system.zookeeper")?.coordinator.clone());
+pub fn table(session: &Session) -> Result<Table> {
+    session.check_unconfined("read system.zookeeper")?;
+    let tree = Tree(session.node.shared("system.zookeeper")?.coordinator.clone());
     Ok(Table::of_fields(&children(Vec::new())?.fields, Source::Rows(Arc::new(tree))))
 }
 
@@ -30,7 +31,7 @@ impl RowSource for Tree {
         for path in paths.iter().filter_map(Value::as_str) {
             let parent = format!("/{}", path.trim_matches('/'));
             for (name, mut node) in self.0.child_nodes(&parent).await? {
-                if join(&parent, &name) == ExchangeKey::PATH || may_hold_password(&node.text()) {
+                if join(&parent, &name).ends_with(ExchangeKey::PATH) || may_hold_password(&node.text()) {
                     node.data = HIDDEN.into();
                 }
                 found.push((path, name, node));

@@ -8,8 +8,8 @@ use pando_sql::{Expr, ExprKind, TableFunction, TableName, TableSource};
 use pando_types::{DataType, Field, Result, error, fail};
 
 use super::remote::Remote;
-use crate::Node;
 use crate::settings::READONLY;
+use crate::{Node, Session};
 
 /// What `remote`, `remoteSecure`, `cluster` or `clusterAllReplicas` names.
 pub struct Elsewhere {
@@ -20,8 +20,8 @@ pub struct Elsewhere {
 }
 
 impl Elsewhere {
-    pub async fn named_by(node: &Arc<Node>, call: &TableFunction, context: &QueryContext) -> Result<Self> {
-        let TableFunction { name, arguments } = call;
+    pub async fn named_by(session: &Session, call: &TableFunction, context: &QueryContext) -> Result<Self> {
+        let (node, TableFunction { name, arguments }) = (&session.node, call);
         if !matches!(name.as_str(), "remote" | "remoteSecure" | "cluster" | "clusterAllReplicas") {
             fail!(UNKNOWN_FUNCTION, "Table function {name} is unknown, or not supported here");
         }
@@ -38,12 +38,21 @@ impl Elsewhere {
             let login = rest.iter().take(2).map_while(|it| it.as_str().map(str::to_owned).or_else(|| it.as_name()));
             let login = Vec::from_iter(login);
             rest = &rest[login.len()..];
+            // A user without a password is let in for where the request comes from, and that would be this server.
+            if login.get(1).is_none_or(String::is_empty) {
+                session.check_unconfined(&format!("use {name}() without a password"))?;
+            }
             Arc::new(cluster_of(&place, name == "remoteSecure", &login)?)
         } else if name == "clusterAllReplicas" {
             Arc::new(node.config().cluster(&place)?.with_replicas_as_shards())
         } else {
             node.config().cluster(&place)?
         };
+        match &source {
+            _ if is_foreign => {}
+            TableSource::Table(table) => session.check_access_on(&cluster, table)?,
+            _ => session.check_unconfined(&format!("give {name}() a table function"))?,
+        }
         let sharding_key = rest.first().map(Expr::to_string);
         Ok(Self { remote: Remote { node: node.clone(), cluster, source }, is_foreign, sharding_key })
     }

@@ -143,7 +143,7 @@ impl pando_query::Catalog for Scope {
                 merge::table(&members, &merge::common_fields(&members))
             }
             "input" => fail!(INVALID_USAGE_OF_INPUT, "input() has rows only in INSERT … SELECT … FORMAT"),
-            _ => Elsewhere::named_by(node, call, context).await?.into_table(context).await,
+            _ => Elsewhere::named_by(&self.session, call, context).await?.into_table(context).await,
         }
     }
 

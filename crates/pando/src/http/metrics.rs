@@ -23,8 +23,7 @@ pub async fn behind_login(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Response {
-    let credentials = Asked::read(&request.into_parts().0).and_then(|asked| asked.credentials());
-    match credentials.and_then(|(user, password)| node.login(&user, &password, Some(peer.ip()))) {
+    match Asked::read(&request.into_parts().0).and_then(|asked| asked.log_in(&node, peer)) {
         Ok(_) => page(&node),
         Err(error) => Reply::new(&node).failure(&error),
     }

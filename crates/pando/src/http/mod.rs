@@ -86,8 +86,7 @@ async fn answer(
     body: &SharedBody,
     reply: &mut Reply,
 ) -> Result<Response> {
-    let (user, password) = asked.credentials()?;
-    let session = node.login(&user, &password, Some(peer.ip()))?;
+    let session = asked.log_in(node, peer)?;
     reply.frame_if(asked.flag("compress"));
     let session = asked.resume(session)?;
 

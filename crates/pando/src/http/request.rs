@@ -1,5 +1,7 @@
 //! What a request's URL, headers and form ask for.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -8,9 +10,10 @@ use http::Method;
 use http::request::Parts;
 use itertools::Itertools;
 use memchr::memmem;
+use pando_cluster::Config;
 use pando_formats::protocol::REVISION;
 use pando_formats::{ByteStream, Decoder, InputBlock, Options};
-use pando_node::{Request, Session};
+use pando_node::{Node, Request, Session};
 use pando_types::text::parse_bool;
 use pando_types::{DataType, Field, Result, Settings, TimeZone, arrow_schema, batch_of, error, fail};
 
@@ -76,6 +79,22 @@ impl<'a> Asked<'a> {
         Ok(())
     }
 
+    /// A page's owner can point its name at this server, which makes the two one origin. The page has no password.
+    fn check_host(&self, config: &Config) -> Result<()> {
+        // A page cannot keep a browser from sending these.
+        let telltale = if self.head.method == Method::POST { "origin" } else { "accept-encoding" };
+        let host = self.header("host").unwrap_or_default();
+        let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+        if self.head.headers.contains_key(telltale) && !config.trusts_host_name(name) {
+            fail!(
+                ACCESS_DENIED,
+                "This request has no password and may come from a web page at {name}. \
+                 Log in with a password, or list that name in <http_host_names>"
+            );
+        }
+        Ok(())
+    }
+
     pub fn header(&self, name: &str) -> Option<&'a str> {
         str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
     }
@@ -103,8 +122,16 @@ impl<'a> Asked<'a> {
         self.parameter(name).map(parse).transpose()
     }
 
+    pub fn log_in(&self, node: &Arc<Node>, peer: SocketAddr) -> Result<Session> {
+        let (user, password) = self.credentials()?;
+        if password.is_empty() {
+            self.check_host(&node.config())?;
+        }
+        node.login(&user, &password, Some(peer.ip()))
+    }
+
     /// The user and password, which may come in only one form.
-    pub fn credentials(&self) -> Result<(String, String)> {
+    fn credentials(&self) -> Result<(String, String)> {
         let pair = |user: Option<String>, password: Option<String>| {
             (user.is_some() || password.is_some()).then(|| (user.unwrap_or_default(), password.unwrap_or_default()))
         };

@@ -41,6 +41,10 @@ settings! {
     SKIP_UNKNOWN_FIELDS: bool = "input_format_skip_unknown_fields", "1";
     /// Gives a NULL in a column that cannot hold one the column's default.
     NULL_AS_DEFAULT: bool = "input_format_null_as_default", "1";
+    /// Parses long inputs in CSV, TabSeparated and the JSON formats on every core.
+    PARALLEL_PARSING: bool = "input_format_parallel_parsing", "1";
+    /// The bytes of text that one core takes at a time, if 65,536 lines do not come first. At most 32 MiB.
+    PIECE_BYTES: u64 = "min_chunk_bytes_for_parallel_parsing", "10485760";
     /// Ends the lines of CSV output with CRLF.
     CSV_CRLF: bool = "output_format_csv_crlf_end_of_line", "0";
     /// Ends the lines of TabSeparated output with CRLF.

@@ -8,9 +8,9 @@ use pando_types::{DataType, Field, Result, TimeZone, Value, error, fail, text};
 use crate::options::NULL_AS_DEFAULT;
 use crate::{InputBlock, InputColumn, Options, binary};
 
-const BLOCK_ROWS: usize = 65_536;
+pub const BLOCK_ROWS: usize = 65_536;
 /// A block also ends once it has taken this much input.
-const BLOCK_BYTES: usize = 32 << 20;
+pub const BLOCK_BYTES: usize = 32 << 20;
 
 pub struct BlockBuilder {
     pub columns: Vec<ColumnBuilder>,
@@ -20,11 +20,15 @@ pub struct BlockBuilder {
 
 impl BlockBuilder {
     pub fn new(fields: impl IntoIterator<Item = Field>, options: &Options) -> Self {
-        Self {
-            columns: fields.into_iter().map(|field| ColumnBuilder::new(field, options)).collect(),
-            rows: 0,
-            bytes: 0,
-        }
+        let null_as_default = options.settings.get(NULL_AS_DEFAULT);
+        let columns = fields.into_iter().map(|field| ColumnBuilder::new(field, options.zone, null_as_default));
+        Self { columns: columns.collect(), rows: 0, bytes: 0 }
+    }
+
+    /// An empty builder of the same columns.
+    pub fn fork(&self) -> Self {
+        let empty = |like: &ColumnBuilder| ColumnBuilder::new(like.field.clone(), like.zone, like.null_as_default);
+        Self { columns: self.columns.iter().map(empty).collect(), rows: 0, bytes: 0 }
     }
 
     /// Whether the current row has a value for this column already.
@@ -67,14 +71,13 @@ enum Store {
 }
 
 impl ColumnBuilder {
-    fn new(field: Field, options: &Options) -> Self {
+    fn new(field: Field, zone: TimeZone, null_as_default: bool) -> Self {
         let store = match field.ty.width() {
             Some(width) => Store::Numbers { bytes: Vec::new(), width, valid: NullBufferBuilder::new(0) },
             None if field.ty.to_arrow().is_nested() => Store::Nested(Vec::new()),
             None => Store::Strings(BinaryViewBuilder::with_capacity(0)),
         };
-        let null_as_default = options.settings.get(NULL_AS_DEFAULT);
-        Self { field, zone: options.zone, store, given: NullBufferBuilder::new(0), null_as_default }
+        Self { field, zone, store, given: NullBufferBuilder::new(0), null_as_default }
     }
 
     pub fn push(&mut self, value: Value) -> Result<()> {

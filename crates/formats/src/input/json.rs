@@ -1,21 +1,19 @@
 //! Reads the JSON formats: rows that are objects or arrays, one after another or within a document's `data`.
 
-use std::io::BufRead;
-
 use foldhash::HashMap;
 use pando_types::{Field, Result, error, fail};
 
+use super::InputBlock;
 use super::builder::BlockBuilder;
 use super::header::{find_column, match_names, named_fields};
 use super::json_value::{self, Member, members_of, skip_space, split_members, unexpected, unquote, value_end};
+use super::pieces::ParseRows;
 use super::window::{Split, Window};
-use super::{InputBlock, ReadBlock};
 use crate::format::{Family, Header};
 use crate::options::SKIP_UNKNOWN_FIELDS;
 use crate::{Format, Options};
 
-pub struct Reader<'a> {
-    window: Window<'a>,
+pub struct Parser {
     fields: Vec<Field>,
     builder: BlockBuilder,
     /// For rows that are arrays: the column that each member fills.
@@ -28,7 +26,7 @@ pub struct Reader<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+pub enum Place {
     Outside,
     /// Within an array of rows.
     InArray,
@@ -40,11 +38,10 @@ enum Place {
 /// Bounds the memory that input with ever new keys can take.
 const MAX_REMEMBERED_KEYS: usize = 10_000;
 
-impl<'a> Reader<'a> {
-    pub fn new(format: Format, fields: &[Field], options: &Options, input: Box<dyn BufRead + 'a>) -> Result<Self> {
+impl Parser {
+    pub fn new(format: Format, fields: &[Field], options: &Options, window: &mut Window) -> Result<Self> {
         let compact = matches!(format.family, Family::Json { compact: true, .. });
-        let mut reader = Self {
-            window: Window::new(input)?,
+        let mut parser = Self {
             fields: fields.to_vec(),
             builder: BlockBuilder::new(fields.to_vec(), options),
             targets: compact.then(|| (0..fields.len()).map(Some).collect()),
@@ -55,28 +52,25 @@ impl<'a> Reader<'a> {
         };
         let mut names = Vec::new();
         if matches!(format.family, Family::Json { document: true, .. }) {
-            names = reader.enter_document()?;
-        } else if format.header != Header::None && reader.next_row()? {
-            names = members_of(reader.window.record())?
-                .into_iter()
-                .map(|(_, name)| unquote(name))
-                .collect::<Result<_>>()?;
+            names = parser.enter_document(window)?;
+        } else if format.header != Header::None && parser.next_row(window)? {
+            names = members_of(window.record())?.into_iter().map(|(_, name)| unquote(name)).collect::<Result<_>>()?;
             if format.header == Header::NamesAndTypes {
-                reader.next_row()?;
+                parser.next_row(window)?;
             }
         }
         if compact && !names.is_empty() {
             let names: Vec<_> = names.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
             let (named, targets) = named_fields(fields, &match_names(fields, &names, options)?);
-            (reader.builder, reader.targets) = (BlockBuilder::new(named, options), Some(targets));
+            (parser.builder, parser.targets) = (BlockBuilder::new(named, options), Some(targets));
         }
-        Ok(reader)
+        Ok(parser)
     }
 
     /// Reads up to the first row, and gives the names in `meta`. Rows without a document around them are taken too.
-    fn enter_document(&mut self) -> Result<Vec<Vec<u8>>> {
+    fn enter_document(&mut self, window: &mut Window) -> Result<Vec<Vec<u8>>> {
         let (mut meta, mut found) = (None, false);
-        self.window.advance(|text, _| -> Split {
+        window.advance(|text, _| -> Split {
             let Ok((mut at, b'{')) = skip_space(text, 0) else { return Ok(0) };
             while let (start, b'"') = skip_space(text, at + 1)? {
                 let (key, value) = json_value::key(text, start)?;
@@ -103,11 +97,16 @@ impl<'a> Reader<'a> {
             let name = members.into_iter().find(|(key, _)| key == b"name");
             unquote(name.ok_or_else(|| error!(INCORRECT_DATA, "A column in \"meta\" has no name"))?.1)
         };
-        members_of(&self.window.record()[meta])?.into_iter().map(name).collect()
+        members_of(&window.record()[meta])?.into_iter().map(name).collect()
     }
 
-    fn next_row(&mut self) -> Result<bool> {
-        let open = if self.targets.is_some() { b'[' } else { b'{' };
+    /// The bracket that a row starts with.
+    fn opening(&self) -> u8 {
+        if self.targets.is_some() { b'[' } else { b'{' }
+    }
+
+    fn next_row(&mut self, window: &mut Window) -> Result<bool> {
+        let open = self.opening();
         let mut is_row = false;
         while !is_row {
             let split = |text: &[u8], _| {
@@ -124,12 +123,12 @@ impl<'a> Reader<'a> {
                 }
                 Ok(1)
             };
-            if !self.window.advance(split)? {
-                if matches!(self.place, Place::InArray | Place::InDocument) {
+            if !window.advance(split)? {
+                if window.is_last() && matches!(self.place, Place::InArray | Place::InDocument) {
                     fail!(
                         CANNOT_PARSE_INPUT_ASSERTION_FAILED,
                         "{}: the input ends before its array of rows does",
-                        self.window.line(0)
+                        window.line(0)
                     );
                 }
                 return Ok(false);
@@ -138,8 +137,8 @@ impl<'a> Reader<'a> {
         Ok(true)
     }
 
-    fn push_row(&mut self) -> Result<()> {
-        let (record, line) = (self.window.record(), |offset| self.window.line(offset));
+    fn push_row(&mut self, window: &Window) -> Result<()> {
+        let (record, line) = (window.record(), |offset| window.line(offset));
         if let Some(expected) = self.targets.as_ref().map(Vec::len).filter(|&expected| expected != self.members.len()) {
             fail!(
                 CANNOT_PARSE_INPUT_ASSERTION_FAILED,
@@ -176,7 +175,7 @@ impl<'a> Reader<'a> {
                 false => json_value::parse(&column.field.ty, &record[value.clone()], column.zone)
                     .and_then(|value| column.push(value)),
             };
-            pushed.map_err(|error| self.window.locate(error, value.start, index, &column.field.name))?;
+            pushed.map_err(|error| window.locate(error, value.start, index, &column.field.name))?;
             matched += 1;
         }
         if matched == 0 && !self.members.is_empty() && self.skip_unknown.is_none() {
@@ -190,10 +189,31 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl ReadBlock for Reader<'_> {
-    fn next_block(&mut self) -> Result<Option<InputBlock>> {
-        while !self.builder.is_full() && self.next_row()? {
-            self.push_row()?;
+impl ParseRows for Parser {
+    type Place = Place;
+
+    fn place(&self) -> Place {
+        self.place
+    }
+
+    fn fork(&self) -> Self {
+        Self {
+            fields: self.fields.clone(),
+            builder: self.builder.fork(),
+            targets: self.targets.clone(),
+            keys: HashMap::default(),
+            members: Vec::new(),
+            ..*self
+        }
+    }
+
+    fn may_start_row(&self, text: &[u8]) -> bool {
+        text.iter().find(|byte| !b" \t".contains(byte)) == Some(&self.opening())
+    }
+
+    fn next_block(&mut self, window: &mut Window) -> Result<Option<InputBlock>> {
+        while !self.builder.is_full() && self.next_row(window)? {
+            self.push_row(window)?;
         }
         self.builder.take()
     }

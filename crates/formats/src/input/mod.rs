@@ -7,6 +7,7 @@ mod delimited;
 mod header;
 mod json;
 mod json_value;
+mod pieces;
 mod values;
 mod window;
 
@@ -18,6 +19,7 @@ use arrow::buffer::BooleanBuffer;
 use futures::stream::BoxStream;
 use pando_types::{DataType, Field, Result, Value, fail};
 
+use self::window::Window;
 use crate::format::Family;
 use crate::{ByteStream, Format, Options, read_on_thread};
 
@@ -59,9 +61,19 @@ impl<'a> Decoder<'a> {
     ) -> Result<Self> {
         let input = Box::new(input);
         Ok(Self(Some(match format.family {
-            Family::Csv | Family::Tsv { .. } => Box::new(delimited::Reader::new(format, fields, options, input)?),
+            Family::Csv | Family::Tsv { .. } => {
+                let mut window = Window::new(input)?;
+                Box::new(pieces::Reader::new(
+                    delimited::Parser::new(format, fields, options, &mut window)?,
+                    window,
+                    options,
+                ))
+            }
             Family::Values => Box::new(values::Reader::new(fields, options, input, evaluate)?),
-            Family::Json { .. } => Box::new(json::Reader::new(format, fields, options, input)?),
+            Family::Json { .. } => {
+                let mut window = Window::new(input)?;
+                Box::new(pieces::Reader::new(json::Parser::new(format, fields, options, &mut window)?, window, options))
+            }
             Family::Native => Box::new(binary::NativeReader::new(fields, options, input)),
             Family::Arrow { .. } | Family::Parquet => Box::new(columnar::Reader::new(format, fields, options, input)?),
             Family::RowBinary { .. } => Box::new(binary::RowReader::new(format, fields, options, input)?),

@@ -9,13 +9,24 @@ const READ_BYTES: usize = 256 << 10;
 const MAX_RECORD_BYTES: usize = 512 << 20;
 
 pub struct Window<'a> {
-    input: Box<dyn BufRead + 'a>,
+    /// `None` over a piece, which has all its text from the start.
+    input: Option<Box<dyn BufRead + 'a>>,
     bytes: Vec<u8>,
     /// Where the current record starts and ends.
     start: usize,
     end: usize,
     at_end: bool,
     /// The lines that ended before `bytes` starts.
+    lines_before: usize,
+}
+
+/// A stretch of the text, which can go to another thread.
+#[derive(Default)]
+pub struct Piece {
+    bytes: Vec<u8>,
+    /// How many of the bytes a window has handed out.
+    used: usize,
+    is_last: bool,
     lines_before: usize,
 }
 
@@ -31,7 +42,8 @@ pub type Split<T = usize> = Result<T, Stop>;
 
 impl<'a> Window<'a> {
     pub fn new(input: Box<dyn BufRead + 'a>) -> Result<Self> {
-        let mut window = Self { input, bytes: Vec::new(), start: 0, end: 0, at_end: false, lines_before: 0 };
+        let mut window =
+            Self { input: Some(input), bytes: Vec::new(), start: 0, end: 0, at_end: false, lines_before: 0 };
         window.read_more()?;
         match *window.bytes.as_slice() {
             [0xef, 0xbb, 0xbf, ..] => window.end = 3,
@@ -55,36 +67,115 @@ impl<'a> Window<'a> {
         Ok(window)
     }
 
-    /// Drops what came before the current record, and at least doubles the rest, so a long record is not scanned often.
-    fn read_more(&mut self) -> Result<()> {
-        self.lines_before += count_lines(&self.bytes, self.start);
-        self.bytes.drain(..self.start);
+    pub fn over(Piece { bytes, used, is_last, lines_before }: Piece) -> Self {
+        Self { input: None, bytes, start: used, end: used, at_end: is_last, lines_before }
+    }
+
+    pub fn into_piece(self) -> Piece {
+        Piece { bytes: self.bytes, used: self.end, is_last: self.at_end, lines_before: self.lines_before }
+    }
+
+    /// The bytes in hand beyond the current record.
+    pub fn unread(&self) -> usize {
+        self.bytes.len() - self.end
+    }
+
+    /// Whether no text follows the bytes in hand.
+    pub fn is_last(&self) -> bool {
+        self.at_end
+    }
+
+    fn drop_read(&mut self) {
+        self.lines_before += count_lines(&self.bytes, self.end);
+        self.bytes.drain(..self.end);
         (self.start, self.end) = (0, 0);
-        if self.bytes.len() > MAX_RECORD_BYTES {
+    }
+
+    fn read(&mut self, wanted: usize) -> Result<()> {
+        if let Some(input) = &mut self.input {
+            self.at_end = input.take(wanted as u64).read_to_end(&mut self.bytes)? < wanted;
+        }
+        Ok(())
+    }
+
+    /// Keeps only the record that is not yet whole, and at least doubles it, so a long one is not scanned often.
+    fn read_more(&mut self) -> Result<()> {
+        if self.bytes.len() - self.end > MAX_RECORD_BYTES {
             fail!(
                 INCORRECT_DATA,
                 "{}: the row is longer than {MAX_RECORD_BYTES} bytes. Is a quote left open?",
                 self.line(0)
             );
         }
-        let wanted = READ_BYTES.max(self.bytes.len());
-        self.at_end = (&mut self.input).take(wanted as u64).read_to_end(&mut self.bytes)? < wanted;
-        Ok(())
+        if self.input.is_some() {
+            self.drop_read();
+        }
+        self.read(READ_BYTES.max(self.bytes.len()))
     }
 
-    /// Moves to the next record, if any text is left. `split` gets that text, with whether it is all there is, and gives
+    /// Adds the whole of the piece that follows.
+    pub fn append(&mut self, piece: Piece) {
+        if self.unread() == 0 {
+            *self = Self::over(Piece { used: 0, ..piece });
+        } else {
+            self.drop_read();
+            self.bytes.extend(piece.bytes);
+            self.at_end = piece.is_last;
+        }
+    }
+
+    /// Takes up to `lines` lines and `bytes` bytes, and tells whether it could stop before a line that `suits`.
+    /// The cut depends on the text alone, and not on how it arrives.
+    pub fn cut(&mut self, lines: usize, bytes: usize, suits: impl Fn(&[u8]) -> bool) -> Result<Option<(Piece, bool)>> {
+        self.drop_read();
+        let (mut scanned, mut found) = (0, 0);
+        let most = loop {
+            let in_hand = self.bytes.len().min(bytes);
+            let ends = memchr::memchr_iter(b'\n', &self.bytes[scanned..in_hand]);
+            let count = ends.clone().count();
+            if found + count >= lines {
+                break ends.take(lines - found).last().map_or(scanned, |at| scanned + at + 1);
+            }
+            (scanned, found) = (in_hand, found + count);
+            if self.at_end || scanned >= bytes {
+                break scanned;
+            }
+            self.read(READ_BYTES)?;
+        };
+        // What follows the cut tells whether a row starts there, and whether a CR before it stands alone.
+        if !self.at_end && most == self.bytes.len() {
+            self.read(READ_BYTES)?;
+        }
+        let is_last = self.at_end && most == self.bytes.len();
+        let starts = memchr::memrchr_iter(b'\n', &self.bytes[..most]).map(|at| at + 1);
+        let start = starts.take_while(|_| !is_last).find(|&start| suits(&self.bytes[start..]));
+        let (length, lines_before) = (start.unwrap_or(most), self.lines_before);
+        self.lines_before += count_lines(&self.bytes, length);
+        let after = self.bytes.split_off(length);
+        let piece = Piece { bytes: std::mem::replace(&mut self.bytes, after), used: 0, is_last, lines_before };
+        Ok((length > 0).then_some((piece, start.is_some())))
+    }
+
+    /// Moves to the next record, if a whole one is left. `split` gets that text, with whether it is all there is, and gives
     /// the record's length.
     pub fn advance(&mut self, mut split: impl FnMut(&[u8], bool) -> Split) -> Result<bool> {
         self.start = self.end;
         loop {
             let text = &self.bytes[self.start..];
+            // Whether a CR ends a line by itself is not known until the next byte has come.
+            let text = text.strip_suffix(b"\r").filter(|_| !self.at_end).unwrap_or(text);
             match if text.is_empty() { Err(Stop::Incomplete) } else { split(text, self.at_end) } {
                 Ok(length) => {
                     self.end = self.start + length;
                     return Ok(true);
                 }
                 Err(Stop::Bad(offset, error)) => return Err(error.context(self.line(offset))),
-                Err(Stop::Incomplete) if !self.at_end => self.read_more()?,
+                Err(Stop::Incomplete) if !self.at_end => {
+                    self.read_more()?;
+                    if self.input.is_none() {
+                        return Ok(false);
+                    }
+                }
                 Err(Stop::Incomplete) if text.is_empty() => return Ok(false),
                 Err(Stop::Incomplete) => {
                     let line = self.line(text.len() - text.trim_ascii_start().len());

@@ -2,6 +2,7 @@
 
 mod clickhouse;
 mod messy_files;
+mod parallel;
 mod protocol;
 mod round_trips;
 

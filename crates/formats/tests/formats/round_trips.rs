@@ -12,7 +12,7 @@ fn two_way_formats() -> impl Iterator<Item = &'static str> {
     formats.map(|format| format.name()).filter(|name| !name.contains("Raw"))
 }
 
-fn awkward_rows(count: usize, random: &mut StdRng) -> (Vec<Field>, Vec<Row>) {
+pub fn awkward_rows(count: usize, random: &mut StdRng) -> (Vec<Field>, Vec<Row>) {
     let pieces = [
         "",
         " ",
@@ -50,6 +50,18 @@ fn awkward_rows(count: usize, random: &mut StdRng) -> (Vec<Field>, Vec<Row>) {
     (fields(columns), (0..count).map(row).collect())
 }
 
+/// Cuts the bytes short, or removes, changes or adds one.
+pub fn damage(clean: &[u8], random: &mut StdRng) -> Vec<u8> {
+    let (mut bytes, at) = (clean.to_vec(), random.random_range(0..clean.len()));
+    match random.random_range(0..4) {
+        0 => bytes.truncate(at),
+        1 => drop(bytes.remove(at)),
+        2 => bytes[at] = random.random(),
+        _ => bytes.insert(at, *b"\"'\\,\t\n()[]{}:\xff".choose(random).unwrap()),
+    }
+    bytes
+}
+
 #[test]
 fn awkward_text_survives_every_format() {
     // The larger size spans several reads of the input.
@@ -78,14 +90,7 @@ fn damaged_input_never_panics_or_gives_invalid_arrays() {
         let clean = write(format, &fields, &[batch(&fields, &rows)], None, "");
         let mut failures = 0;
         for _ in 0..400 {
-            let (mut bytes, at) = (clean.clone(), random.random_range(0..clean.len()));
-            match random.random_range(0..4) {
-                0 => bytes.truncate(at),
-                1 => drop(bytes.remove(at)),
-                2 => bytes[at] = random.random(),
-                _ => bytes.insert(at, *b"\"'\\,\t\n()[]{}:\xff".choose(&mut random).unwrap()),
-            }
-            match read_blocks(format, &fields, &bytes, "") {
+            match read_blocks(format, &fields, &damage(&clean, &mut random), "") {
                 Ok(blocks) => blocks
                     .iter()
                     .flat_map(|block| &block.columns)

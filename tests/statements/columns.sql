@@ -36,3 +36,7 @@ ALTER TABLE t DROP COLUMN n
 ! CREATE TABLE u (a UInt8 DEFAULT b, b UInt8 DEFAULT a) ENGINE = Memory
 ! CREATE TABLE u (a UInt8, a UInt8) ENGINE = Memory
 SELECT * FROM t ORDER BY id
+CREATE TABLE pairs (one Tuple(a UInt8), bare Tuple(UInt8, String), deep Tuple(`a b` UInt8, c Map(String, Array(Tuple(x UInt8, y UInt8))))) ENGINE = Memory
+DESCRIBE pairs
+DESCRIBE pairs SETTINGS print_pretty_type_names = 0
+SHOW CREATE TABLE pairs

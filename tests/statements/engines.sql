@@ -9,7 +9,6 @@ SELECT * FROM r ORDER BY k
 CREATE TABLE s (day Date, k UInt8, n Int32, other UInt8) ENGINE = SummingMergeTree(n) PARTITION BY day ORDER BY k
 INSERT INTO s VALUES ('2020-01-01', 1, 1, 7), ('2020-01-01', 2, 5, 7), ('2020-01-02', 1, 16, 7)
 INSERT INTO s VALUES ('2020-01-01', 1, 2, 7), ('2020-01-01', 2, -5, 7), ('2020-01-01', 1, 4, 7)
--- In ClickHouse a row whose sums are zero shows until it is merged; in Pando, never.
 SELECT k, n FROM s FINAL WHERE n != 0 ORDER BY k
 OPTIMIZE TABLE s FINAL
 SELECT _partition_id, * FROM s ORDER BY day, k

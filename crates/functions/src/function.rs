@@ -55,18 +55,8 @@ impl Function {
             false => (entry.resolve)(&call)?,
         };
         let mut result = kernel.result.nullable_if(nullable);
-        let columns: Vec<_> = arguments.iter().filter(|argument| argument.constant.is_none()).collect();
-        let keeps_dictionary = columns.len() <= 1
-            && columns.iter().all(|column| column.ty.is_low_cardinality())
-            && arguments.iter().any(|argument| argument.ty.is_low_cardinality());
-        if passes_nulls_on
-            && keeps_dictionary
-            && result.is_scalar()
-            && !result.is_low_cardinality()
-            && *result.base() != DataType::Nothing
-            && !result.is_decimal()
-        {
-            result = DataType::LowCardinality(Box::new(result));
+        if passes_nulls_on || kernel.traits.keeps_dictionary {
+            result = with_dictionary(result, arguments);
         }
         let input = |(index, argument): (usize, &Argument)| {
             let Some(wanted) = kernel.takes.get(index).filter(|wanted| **wanted != argument.ty) else {
@@ -172,6 +162,19 @@ impl Function {
             return columns::take(&(self.kernel.run)(&arguments, distinct)?, codes);
         }
         (self.kernel.run)(&arguments, rows)
+    }
+}
+
+/// A result is `LowCardinality` if an argument is, and no other is a whole column.
+pub fn with_dictionary(result: DataType, arguments: &[Argument]) -> DataType {
+    let columns: Vec<_> = arguments.iter().filter(|argument| argument.constant.is_none()).collect();
+    let is_kept = columns.len() <= 1
+        && columns.iter().all(|column| column.ty.is_low_cardinality())
+        && arguments.iter().any(|argument| argument.ty.is_low_cardinality());
+    let can_have_one = result.is_scalar() && *result.base() != DataType::Nothing && !result.is_decimal();
+    match is_kept && can_have_one && !result.is_low_cardinality() {
+        true => DataType::LowCardinality(Box::new(result)),
+        false => result,
     }
 }
 

@@ -127,6 +127,7 @@ pub(crate) struct Traits {
     pub rising: bool,
     pub costly: bool,
     pub takes_bits: bool,
+    pub keeps_dictionary: bool,
 }
 
 impl Kernel {
@@ -259,6 +260,12 @@ impl Kernel {
     /// Finding a string's repeats costs less than computing it again.
     pub fn costly(mut self) -> Self {
         self.traits.costly = true;
+        self
+    }
+
+    /// Though it sees NULLs, its result is `LowCardinality` by the same rule as other functions' results.
+    pub fn keeps_dictionary(mut self) -> Self {
+        self.traits.keeps_dictionary = true;
         self
     }
 

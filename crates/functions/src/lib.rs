@@ -8,16 +8,18 @@
 mod aggregate;
 mod cast;
 pub mod columns;
+mod floats;
 mod function;
 mod kernel;
 mod registry;
 mod scalar;
 mod supertype;
 
-pub use aggregate::{Accumulator, Aggregate, Groups, is_aggregate};
+pub use aggregate::{Accumulator, Aggregate, Groups, is_aggregate, respecting_nulls};
 pub use cast::{Cast, exact_constant};
 pub use columns::Datum;
-pub use function::Function;
+pub use floats::{comparable, with_one_zero};
+pub use function::{Function, with_dictionary};
 pub use kernel::Argument;
 pub use registry::{Listing, canonical_name, function_names, listings};
 pub use scalar::{LikePart, like_parts};

@@ -32,4 +32,4 @@ pub use distribute::shards_of;
 pub use engine::{Ending, Engine, EngineConfig, QueryResult};
 pub use exec::required_values;
 pub use pando_functions::{function_names, supertype};
-pub use settings::SETTINGS;
+pub use settings::{SETTINGS, shown_type};

@@ -9,6 +9,8 @@ pando_types::settings! {
     JOIN_USE_NULLS: bool = "join_use_nulls", "0";
     /// Reads every table that supports it with FINAL.
     FINAL: bool = "final", "0";
+    /// Gives each element of a named tuple a line of its own, in DESCRIBE and toTypeName.
+    PRINT_PRETTY_TYPE_NAMES: bool = "print_pretty_type_names", "1";
     /// Lets a column win over an alias of the same name.
     PREFER_COLUMN_NAME_TO_ALIAS: bool = "prefer_column_name_to_alias", "0";
     /// How to choose among equally healthy replicas: random, nearest_hostname, in_order or first_or_random.
@@ -23,4 +25,9 @@ pando_types::settings! {
     DISTRIBUTED_PRODUCT_MODE: String = "distributed_product_mode", "global";
     /// The right side of a distributed IN or JOIN is sent to every shard up to this many bytes, and shuffled above it.
     MAX_BYTES_TO_BROADCAST: u64 = "max_bytes_to_broadcast", "33554432";
+}
+
+/// A type's name as people are shown it.
+pub fn shown_type(ty: &pando_types::DataType, settings: &pando_types::Settings) -> String {
+    if settings.get(PRINT_PRETTY_TYPE_NAMES) { ty.pretty_name() } else { ty.to_string() }
 }

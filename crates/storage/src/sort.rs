@@ -6,10 +6,11 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ListArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType as ArrowType, Decimal128Type};
 use multiversion::multiversion;
-use pando_types::Value;
+use pando_types::{Value, with_nulls};
 use rayon::slice::ParallelSliceMut;
 
 use crate::encoding::find_repeats;
@@ -54,7 +55,7 @@ impl SortKey {
         key
     }
 
-    fn add(&mut self, array: &dyn Array, direction: Direction) {
+    fn add(&mut self, array: &ArrayRef, direction: Direction) {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
         let mut push = |mut values: Vec<u64>| {
             if array.data_type().is_floating() && direction.descending != direction.nulls_first {
@@ -84,7 +85,15 @@ impl SortKey {
                     push(values.iter().map(|&value| value as u64).collect());
                 }
                 ArrowType::BinaryView => push(string_ranks(array.as_binary_view())),
-                ArrowType::Struct(_) => array.as_struct().columns().iter().for_each(|field| self.add(field, direction)),
+                ArrowType::List(_) => push(list_ranks(array.as_list(), direction)),
+                ArrowType::Struct(_) => {
+                    if nulls.is_some() {
+                        push(vec![0; array.len()]);
+                    }
+                    for field in array.as_struct().columns() {
+                        self.add(&with_nulls(field, NullBuffer::union(field.nulls(), nulls)), direction);
+                    }
+                }
                 _ => push(ranks(Value::all_of(array))),
             }
         }
@@ -153,6 +162,18 @@ fn string_ranks(strings: &BinaryViewArray) -> Vec<u64> {
     let (firsts, codes) = find_repeats(strings);
     let ranks = ranks(firsts.iter().map(|&row| strings.value(row as usize)));
     codes.iter().map(|&code| ranks[code as usize]).collect()
+}
+
+/// Ranks that sort the lists once `direction` is applied to them. It also places NaN and NULL among their members.
+fn list_ranks(lists: &ListArray, direction: Direction) -> Vec<u64> {
+    let offsets = lists.offsets();
+    let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+    let key = SortKey::directed([(&lists.values().slice(first, last - first), direction)].into_iter(), last - first);
+    let mut members = vec![0; key.rows];
+    for (equal, rank) in key.groups(&key.order(Given::Shuffled)).zip(0u32..) {
+        equal.iter().for_each(|&member| members[member as usize] = if direction.descending { !rank } else { rank });
+    }
+    ranks(offsets.windows(2).map(|ends| &members[ends[0] as usize - first..ends[1] as usize - first]))
 }
 
 /// For each value, how many distinct ones are below it.

@@ -19,6 +19,15 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     ("argMax", 0, |call| chosen(call, 2, Rule::Beats(Ordering::Greater))),
     ("any any_value first_value", 0, |call| chosen(call, 1, Rule::First)),
     ("anyLast last_value", 0, |call| chosen(call, 1, Rule::Last)),
+    (
+        "any_respect_nulls anyRespectNulls any_value_respect_nulls anyValueRespectNulls first_value_respect_nulls \
+         firstValueRespectNulls",
+        0,
+        |call| chosen(call, 1, Rule::First),
+    ),
+    ("anyLast_respect_nulls anyLastRespectNulls last_value_respect_nulls lastValueRespectNulls", 0, |call| {
+        chosen(call, 1, Rule::Last)
+    }),
 ];
 
 fn extreme(call: &AggregateCall, better: Ordering) -> Result<Aggregate> {
@@ -133,7 +142,7 @@ impl Chosen {
     fn offer(&mut self, columns: &[ArrayRef], groups: Groups, present: Option<&BooleanBuffer>) -> Result<()> {
         let (held, winners) = (grown(&mut self.held, groups.count()), grown(&mut self.winners, groups.count()));
         let (key, mut touched) = (&columns[columns.len() - 1], Vec::new());
-        let order = arrow::array::make_comparator(key, key, arrow::compute::SortOptions::default().nulls_last())?;
+        let order = crate::floats::comparator(key, key, false)?;
         // NaN wins only where there is nothing else.
         let is_nan = |value: &Value| value.as_f64().is_some_and(f64::is_nan);
         let has_nan = |row: usize| key.data_type().is_floating() && is_nan(&Value::from_array(key, row));

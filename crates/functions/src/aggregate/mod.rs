@@ -22,6 +22,9 @@ use pando_types::{DataType, Result, TimeZone, Value, error, fail, text};
 use crate::Listing;
 use crate::kernel::{Argument, Call};
 
+/// Ends the names of the functions that take NULL as a value like any other.
+const RESPECT_NULLS: &str = "_respect_nulls";
+
 /// Which group each row of a batch belongs to.
 #[derive(Clone, Copy)]
 pub enum Groups<'a> {
@@ -98,7 +101,7 @@ pub struct Aggregate {
     null_when_empty: bool,
 }
 
-/// A call that is being resolved, with no Nullable or LowCardinality left in its types.
+/// A call that is being resolved, with no LowCardinality left in its types, and no Nullable unless it respects NULLs.
 struct AggregateCall<'a> {
     call: Call<'a>,
     parameters: &'a [Value],
@@ -172,6 +175,16 @@ fn find(name: &str) -> Option<&'static Declaration> {
     declarations().find(|(names, ..)| names.split(' ').any(|known| known.eq_ignore_ascii_case(name)))
 }
 
+/// The name of the function that `RESPECT NULLS` makes of this one.
+pub fn respecting_nulls(name: &str) -> Result<String> {
+    let respecting = format!("{name}{RESPECT_NULLS}");
+    match (find(&respecting), combinators::split(name)) {
+        (Some(_), _) => Ok(respecting),
+        (None, Some((inner, _))) => Ok(respecting_nulls(inner)? + &name[inner.len()..]),
+        (None, None) => fail!(NOT_IMPLEMENTED, "Function {name} does not support RESPECT NULLS"),
+    }
+}
+
 pub fn is_aggregate(name: &str) -> bool {
     find(name).is_some() || combinators::split(name).is_some()
 }
@@ -195,11 +208,13 @@ impl Aggregate {
         let base = |ty: &DataType| {
             if *ty.base() == DataType::Nothing { DataType::UInt8 } else { ty.base().without_low_cardinality() }
         };
+        let sees_nulls = name.ends_with(RESPECT_NULLS);
+        let seen = |ty: &DataType| Argument::from(base(ty).nullable_if(sees_nulls && ty.is_nullable()));
         let call = Call {
             name,
-            arguments: arguments.iter().map(|ty| Argument::from(base(ty))).collect(),
+            arguments: arguments.iter().map(seen).collect(),
             zone: TimeZone::UTC,
-            has_nullable: arguments.iter().any(DataType::is_nullable),
+            has_nullable: !sees_nulls && arguments.iter().any(DataType::is_nullable),
         };
         let call = AggregateCall { call, parameters };
         let aggregate = resolve(&call)?;

@@ -36,7 +36,7 @@ impl Picked {
     pub fn suits(types: &[DataType], rule: Rule) -> bool {
         let is_whole = |ty: &DataType| ty.to_arrow().is_integer() && ty.enum_values().is_none();
         let is_key = !matches!(rule, Rule::Beats(_)) || types.last().is_some_and(is_whole);
-        is_key && (is_whole(&types[0]) || types[0] == DataType::Float64)
+        is_key && !types[0].is_nullable() && (is_whole(&types[0]) || types[0] == DataType::Float64)
     }
 
     pub fn new(types: Vec<DataType>, rule: Rule) -> Self {

@@ -9,11 +9,11 @@ use super::lists::{Lists, element_of, identify, is_array, is_map};
 use crate::columns::{Datum, Number, bits_array, map, take, test};
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
-use crate::{comparison_type, exact_constant};
+use crate::{comparison_type, exact_constant, with_one_zero};
 
 pub(super) fn register(all: &mut Registry) {
-    all.add_seeing_nulls("arrayElement", |call| element(call, false));
-    all.add_seeing_nulls("arrayElementOrNull", |call| element(call, true));
+    all.add_seeing_nulls("arrayElement", |call| element(call, false).map(Kernel::keeps_dictionary));
+    all.add_seeing_nulls("arrayElementOrNull", |call| element(call, true).map(Kernel::keeps_dictionary));
     all.add_seeing_nulls("has", has);
     all.add_seeing_nulls("indexOf", |call| search(call, Wanted::First, DataType::UInt64, u64::array));
     all.add_seeing_nulls("countEqual", |call| search(call, Wanted::Count, DataType::UInt64, u64::array));
@@ -70,7 +70,7 @@ fn keys_of(maps: &Datum) -> Result<Datum> {
 fn find(list: &Datum, sought: &Datum, wanted: Wanted, rows: usize) -> Result<Vec<u64>> {
     let lists = Lists::of(list);
     if list.constant && !sought.constant {
-        let (numbers, count) = identify(&[&lists.members, &sought.array])?;
+        let (numbers, count) = identify(&[&with_one_zero(&lists.members)?, &with_one_zero(&sought.array)?])?;
         let mut answers = vec![0; count];
         for (at, &member) in numbers[0].iter().enumerate().rev() {
             answers[member as usize] = 1 + if wanted == Wanted::First { at as u64 } else { answers[member as usize] };

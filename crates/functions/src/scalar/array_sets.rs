@@ -8,9 +8,9 @@ use pando_types::{DataType, Result, list_array, tuple_array, with_nulls};
 
 use super::lists::{Lists, Tally, element_of, identify, is_array, rearrange};
 use crate::columns::{Datum, Number, bits_array};
-use crate::comparison_type;
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
+use crate::{comparison_type, with_one_zero};
 
 pub(super) fn register(all: &mut Registry) {
     all.add("hasAll", |call| overlap(call, |found, sought| found == sought));
@@ -79,11 +79,17 @@ fn numbered(args: &[Datum]) -> Result<(Vec<Lists>, Vec<Vec<u32>>, Tally)> {
     Ok((lists, numbers, Tally::new(count)))
 }
 
+/// As in ClickHouse, searches take 0 and -0 as equal, while the functions that make sets keep them apart.
+fn numbered_for_search(args: &[Datum]) -> Result<(Vec<Lists>, Vec<Vec<u32>>, Tally)> {
+    let plain = |list: &Datum| Ok(Datum { array: with_one_zero(&list.array)?, ..*list });
+    numbered(&args.iter().map(plain).collect::<Result<Vec<_>>>()?)
+}
+
 /// `holds` is told how many of the second array's members the first has, and how many those are in all.
 fn overlap(call: &Call, holds: fn(usize, usize) -> bool) -> Result<Kernel> {
     call.expect(&[is_array, is_array])?;
     let run = move |args: &[Datum], rows| {
-        let (lists, numbers, mut tally) = numbered(args)?;
+        let (lists, numbers, mut tally) = numbered_for_search(args)?;
         Ok(bits_array(BooleanBuffer::collect_bool(rows, |row| {
             let owner = args[0].position(row);
             if owner == row {
@@ -101,7 +107,7 @@ fn overlap(call: &Call, holds: fn(usize, usize) -> bool) -> Result<Kernel> {
 pub(super) fn has_at_end(call: &Call, front: bool) -> Result<Kernel> {
     call.expect(&[is_array, is_array])?;
     let run = move |args: &[Datum], rows| {
-        let (lists, numbers, _) = numbered(args)?;
+        let (lists, numbers, _) = numbered_for_search(args)?;
         Ok(bits_array(BooleanBuffer::collect_bool(rows, |row| {
             let (whole, end) = (&numbers[0][lists[0].range(row)], &numbers[1][lists[1].range(row)]);
             if front { whole.starts_with(end) } else { whole.ends_with(end) }

@@ -6,9 +6,8 @@
 use std::iter::repeat_n;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::SortOptions;
 use pando_types::{DataType, Result, Value, default_array, fail, list_array, tuple_array};
 
 use super::lists::{Lists, allow, assemble, collect, element_of, is_array, rearrange};
@@ -16,8 +15,8 @@ use super::strings::substring;
 use crate::columns::{Datum, Number, fill_nulls, list_parts};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
+use crate::supertype;
 use crate::supertype::supertype_of;
-use crate::{supertype, with_number};
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("array", |call| {
@@ -243,19 +242,11 @@ pub(super) fn filter(call: &Call) -> Result<Kernel> {
 /// NaN and then NULL come last in either direction.
 pub(super) fn sort(call: &Call, descending: bool) -> Result<Kernel> {
     rearrange(call, 1..=2, move |keys| {
-        let order = make_comparator(keys, keys, SortOptions { descending, nulls_first: false })?;
-        let nans = keys.data_type().is_floating().then(|| {
-            with_number!(keys.data_type(), T => crate::columns::test(T::slice(keys), |x| x.partial_cmp(&x).is_none()))
-        });
-        let keys = keys.clone();
+        let order = crate::floats::comparator(keys, keys, descending)?;
         Ok(move |range: Range<usize>, out: &mut Vec<u32>| {
             let start = out.len();
             positions(range, out);
-            let rank = |at: u32| {
-                nans.as_ref()
-                    .map(|nans| (keys.is_null(at as usize), keys.is_valid(at as usize) && nans.value(at as usize)))
-            };
-            out[start..].sort_by(|&a, &b| rank(a).cmp(&rank(b)).then_with(|| order(a as usize, b as usize)));
+            out[start..].sort_by(|&a, &b| order(a as usize, b as usize));
         })
     })
 }

@@ -3,14 +3,14 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Scalar, make_comparator};
+use arrow::array::{Array, AsArray, Scalar};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType as Arrow;
 use pando_types::{DataType, Result, text};
 
 use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, map_pairs, test};
+use crate::floats::comparator;
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -44,7 +44,7 @@ pub(super) fn register(all: &mut Registry) {
             let run = move |args: &[Datum], rows| {
                 same(&args[0], &args[1], rows).map(|same| bits_array(if wanted { same } else { !&same }))
             };
-            Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
+            Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]).keeps_dictionary())
         });
     }
 }
@@ -204,7 +204,7 @@ fn compare(left: &Datum, comparison: Comparison, right: &Datum, rows: usize) -> 
     match left.array.data_type() {
         Arrow::BinaryView => compare_strings(left, comparison, right),
         Arrow::List(_) | Arrow::Struct(_) => {
-            let order = make_comparator(&left.array, &right.array, SortOptions::default().nulls_last())?;
+            let order = comparator(&left.array, &right.array, false)?;
             Ok(BooleanBuffer::collect_bool(rows, |row| {
                 comparison.holds(Some(order(left.position(row), right.position(row))))
             }))
@@ -270,7 +270,7 @@ fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
             let plain = |array| Datum::from(pando_types::with_nulls(array, None));
             let next = next.clone().into_array(rows)?;
             let mut wins = if best.data_type().is_nested() {
-                let order = make_comparator(&next, &best, SortOptions { descending: !is_least, nulls_first: false })?;
+                let order = comparator(&next, &best, !is_least)?;
                 BooleanBuffer::collect_bool(rows, |row| order(row, row).is_le())
             } else {
                 compare(&plain(&next), better, &plain(&best), rows)?
@@ -283,5 +283,5 @@ fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
             Ok(Arc::clone(&arrow::compute::kernels::zip::zip(&wins.into(), &next, &best)?))
         })
     };
-    Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]).held_as(result))
+    Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]).held_as(result).keeps_dictionary())
 }

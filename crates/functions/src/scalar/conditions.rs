@@ -44,7 +44,8 @@ pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("assumeNotNull", |call| {
         call.expect(&[any])?;
         let default = default_array(call.ty(0).base(), 1)?;
-        Ok(Kernel::new(call.ty(0).base().clone(), move |args, _| fill_nulls(&args[0].array, &default)))
+        Ok(Kernel::new(call.ty(0).base().clone(), move |args, _| fill_nulls(&args[0].array, &default))
+            .keeps_dictionary())
     });
 }
 
@@ -144,5 +145,5 @@ fn coalesce(call: &Call) -> Result<Kernel> {
             .try_fold(args[needed - 1].clone(), |rest, value| choose(&value.validity(rows), value, &rest))?
             .into_array(rows)
     };
-    Ok(Kernel::new(result, run).takes(call.types().take(needed).map(|ty| with_padding(ty, &common))))
+    Ok(Kernel::new(result, run).takes(call.types().take(needed).map(|ty| with_padding(ty, &common))).keeps_dictionary())
 }

@@ -95,7 +95,7 @@ impl Job {
             columns.iter().map(|column| column_def(column).map(|it| (column, it.default))).try_collect()?;
         rows!(columns, |(column, default)| {
             "name": "String" = column.name,
-            "type": "String" = column.ty.to_string(),
+            "type": "String" = pando_query::shown_type(&column.ty, &self.context.settings),
             "default_type": "String" = default.as_ref().map_or("", |default| default.kind.keyword()),
             "default_expression": "String" = default.iter().map(|default| &default.expr).join(""),
             "comment": "String" = column.comment.as_deref().unwrap_or_default(),

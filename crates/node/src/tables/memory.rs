@@ -73,16 +73,14 @@ impl Rewriter<'_> {
         Ok(BooleanArray::from_unary(flags.as_primitive::<UInt8Type>(), |flag| flag != 0))
     }
 
+    /// As in ClickHouse, old rows get the default of a new column's type, whatever its own `DEFAULT`.
     fn reshape(&self, batch: &RecordBatch, old: &TableSchema) -> Result<RecordBatch> {
         let before = |column: &Column| old.stored_columns().find_position(|before| before.id == column.id);
         let kept = |column: &Column| match before(column) {
             Some((index, before)) => self.engine.cast(batch.column(index), &before.ty, &column.ty),
             None => default_array(&column.ty, batch.num_rows()),
         };
-        let reshaped =
-            batch_of(layout(self.schema), self.schema.stored_columns().map(kept).try_collect()?, batch.num_rows())?;
-        let mut added = self.schema.stored_columns().filter(|column| before(column).is_none());
-        added.try_fold(reshaped, |batch, column| self.reset(&batch, &column.name))
+        batch_of(layout(self.schema), self.schema.stored_columns().map(kept).try_collect()?, batch.num_rows())
     }
 
     fn reset(&self, batch: &RecordBatch, name: &str) -> Result<RecordBatch> {

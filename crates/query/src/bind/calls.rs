@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use pando_functions::{Aggregate, canonical_name, is_aggregate};
+use pando_functions::{Aggregate, canonical_name, is_aggregate, respecting_nulls, with_dictionary};
 use pando_sql::{self as ast, ExprKind};
 use pando_types::{DataType, Field, Result, Value, error, fail};
 
@@ -23,6 +23,9 @@ pub(super) const SERVER_FUNCTIONS: [&str; 9] = [
     "revision",
     "uptime",
 ];
+
+/// Functions that become an `if`, but keep `LowCardinality` as it does not.
+const CHOICES: [&str; 4] = ["nullIf", "ifNotFinite", "caseWithExpression", "transform"];
 
 impl Binder {
     pub(super) fn function(&mut self, function: &ast::Function, scope: &mut Scope) -> Result<Expr> {
@@ -71,26 +74,33 @@ impl Binder {
             }
             _ => {
                 let arguments = self.exprs(arguments, scope)?;
-                self.special_form(name, arguments, scope)
+                let given: Option<Vec<_>> =
+                    CHOICES.contains(&name).then(|| arguments.iter().map(Expr::argument).collect());
+                let mut call = self.special_form(name, arguments, scope)?;
+                if let Some(given) = given {
+                    call.ty = with_dictionary(call.ty, &given);
+                }
+                Ok(call)
             }
         }
     }
 
     pub(super) fn call_of(&mut self, function: &ast::Function, scope: &mut Scope) -> Result<CallOf> {
-        if function.nulls == Some(ast::NullTreatment::Respect) {
-            fail!(NOT_IMPLEMENTED, "RESPECT NULLS is not supported");
-        }
+        let name = match function.nulls {
+            Some(ast::NullTreatment::Respect) => respecting_nulls(&function.name)?,
+            _ => function.name.clone(),
+        };
         let constant = |parameter: Expr| parameter.as_constant().cloned();
         let parameters = self.exprs(&function.parameters, scope)?.into_iter().map(constant).collect::<Option<_>>();
         let parameters =
             parameters.ok_or_else(|| error!(BAD_ARGUMENTS, "The parameters of {} must be constants", function.name))?;
-        Ok(CallOf { function: function.name.clone(), parameters, arguments: self.exprs(&function.arguments, scope)? })
+        Ok(CallOf { function: name, parameters, arguments: self.exprs(&function.arguments, scope)? })
     }
 
     fn special_form(&mut self, name: &str, mut arguments: Vec<Expr>, scope: &mut Scope) -> Result<Expr> {
         let lower = name.to_ascii_lowercase();
         match (lower.as_str(), arguments.as_slice()) {
-            ("totypename", [value]) => Ok(Expr::string(&value.ty.pretty_name())),
+            ("totypename", [value]) => Ok(Expr::string(&crate::shown_type(&value.ty, &self.settings))),
             ("arrayjoin", [array]) => self.defer(Pending::Unnest(array.clone()), unnested_type(&array.ty)?, scope),
             // A time keeps its zone if the new type names none.
             ("cast", [value, ty])

@@ -62,7 +62,8 @@ pub(super) async fn run(input: Plan, window: Window, env: &Arc<Env>) -> Result<V
 impl Windower {
     fn compute(&self, rows: Batch) -> Result<Batch> {
         let rows = rows.take(self.order.of(&rows, Given::Shuffled))?;
-        let keys: Vec<ArrayRef> = self.order.0.iter().map(|&(position, _)| rows.columns[position].clone()).collect();
+        let key = |&(position, _): &(usize, _)| pando_functions::comparable(&rows.columns[position], false);
+        let keys: Vec<ArrayRef> = self.order.0.iter().map(key).collect::<Result<_>>()?;
         let runs = |keys: &[ArrayRef]| -> Result<Vec<Range<usize>>> {
             Ok(if keys.is_empty() {
                 std::iter::once(0..rows.rows).collect()

@@ -2,7 +2,7 @@
 //!
 //! A set per group can neither be split between threads nor spilled. `GROUP BY k, x` followed by a count by `k` can.
 
-use pando_types::Result;
+use pando_types::{DataType, Result};
 
 use crate::plan::{AggregateCall, Ids, Node, Plan, Slot};
 
@@ -21,7 +21,7 @@ pub(super) fn count_by_grouping(mut plan: Plan, ids: &Ids) -> Result<Plan> {
         return Ok(plan);
     };
     // 0 and -0 make one group, but count as two values.
-    if counted.iter().any(|slot| slot.ty.is_float()) {
+    if counted.iter().any(|slot| slot.ty.holds(&DataType::is_float)) {
         return Ok(plan);
     }
     let can_follow = |call: &AggregateCall| match counts_distinct(call) {

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use pando_types::{DataType, Field, text};
+
 use super::expr::bare;
 use super::{Name, Quoted, clause, commas, when};
 use crate::{
@@ -23,7 +25,8 @@ pub(super) fn write_create(f: &mut Formatter<'_>, create: &CreateTable, on_clust
     let keep = when(create.if_exists == IfExists::Keep, "IF NOT EXISTS ");
     let uuid = clause(" UUID ", create.uuid.iter().map(Quoted));
     write!(f, "CREATE {replace}{noun} {keep}{}{uuid}{on_cluster}{}", create.name, clause(" TO ", to))?;
-    let columns = create.columns.iter().map(ColumnDef::to_string);
+    let columns =
+        create.columns.iter().map(|column| if f.alternate() { format!("{column:#}") } else { column.to_string() });
     let elements: Vec<_> = columns
         .chain(create.indexes.iter().map(|index| format!("INDEX {index}")))
         .chain(create.constraints.iter().map(|constraint| format!("CONSTRAINT {constraint}")))
@@ -76,10 +79,30 @@ impl Display for TtlRule {
     }
 }
 
+/// As in ClickHouse's `SHOW CREATE`, a tuple of several elements has each on a line of its own.
+fn in_lines(ty: &DataType) -> String {
+    let element = |Field { name, ty }: &Field| match name.as_str() {
+        "" => in_lines(ty),
+        name => format!("{} {}", text::quote_identifier_if_needed(name), in_lines(ty)),
+    };
+    match ty {
+        DataType::Array(inner) => format!("Array({})", in_lines(inner)),
+        DataType::Map(key, value) => format!("Map({}, {})", in_lines(key), in_lines(value)),
+        DataType::Tuple(elements) => match elements.iter().map(element).collect::<Vec<_>>().as_slice() {
+            lines @ ([] | [_]) => format!("Tuple({})", lines.concat()),
+            lines => format!("Tuple(\n{})", lines.join(",\n")).replace('\n', "\n    "),
+        },
+        other => other.to_string(),
+    }
+}
+
 impl Display for ColumnDef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         super::write_quoted(f, self.name.as_bytes(), '`')?;
-        clause(" ", &self.ty).fmt(f)?;
+        match &self.ty {
+            Some(ty) if f.alternate() => write!(f, " {}", in_lines(ty).replace('\n', "\n    "))?,
+            ty => clause(" ", ty).fmt(f)?,
+        }
         if let Some(default) = &self.default {
             let is_implied = self.ty.as_ref().is_some_and(|ty| *default == ColumnDefault::bare_ephemeral(ty));
             write!(f, " {}{}", default.kind.keyword(), clause(" ", (!is_implied).then(|| bare(&default.expr))))?;

@@ -103,7 +103,7 @@ impl CompiledSchema {
         let groups = key.groups(&order);
         let picked = match &self.engine {
             Engine::KeepAll => order.clone(),
-            Engine::Folding(folding) => return folding.fold(self, rows, &groups.collect_vec()),
+            Engine::Folding(folding) => return folding.fold(self, rows, &groups.collect_vec(), purpose),
             Engine::Replacing { version, is_deleted } => {
                 let mut newest = match version {
                     Some(version) => {

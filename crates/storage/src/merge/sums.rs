@@ -11,6 +11,7 @@ use arrow::datatypes::ArrowPrimitiveType;
 use itertools::Itertools;
 use pando_types::{DataType, Result, fail, list_array};
 
+use super::engine::Purpose;
 use crate::rows::{Arranged, Rows, take};
 use crate::sort::{Given, SortKey};
 use crate::{Column, ColumnId, CompiledSchema, TableSchema};
@@ -56,9 +57,15 @@ impl Folding {
         Ok(folding)
     }
 
-    pub fn fold(&self, schema: &CompiledSchema, rows: &mut Arranged<impl Rows>, groups: &[&[u32]]) -> Result<()> {
+    pub fn fold(
+        &self,
+        schema: &CompiledSchema,
+        rows: &mut Arranged<impl Rows>,
+        groups: &[&[u32]],
+        purpose: Purpose,
+    ) -> Result<()> {
         let mut folded = Vec::new();
-        // As in ClickHouse, a row goes if it has only sums, and all of them come to nothing.
+        // As in ClickHouse, a row is not stored if it has only sums, and all of them come to nothing. FINAL shows it.
         let mut significant = BooleanBuffer::new_unset(groups.len());
         for column in &self.summed {
             let (sums, nonzero) = sum(&rows.column(column)?, groups);
@@ -85,7 +92,7 @@ impl Folding {
         rows.pick(groups.iter().map(|group| group[0]).collect())?;
         let drops_zeros = self.states.is_empty() && self.maps.is_empty() && !folded.is_empty();
         folded.into_iter().for_each(|(column, values)| rows.replace(column, values));
-        if drops_zeros { rows.retain(&significant) } else { Ok(()) }
+        if drops_zeros && purpose != Purpose::Final { rows.retain(&significant) } else { Ok(()) }
     }
 }
 

@@ -60,3 +60,12 @@ fn a_sign_other_than_one_or_minus_one_is_refused() {
     let mut table = Table::new(TableSchema { engine: rule("Collapsing"), ..schema("k UInt8, sign Int8", &["k"]) });
     assert_eq!(table.try_insert(&table.parse("(1, 0)")).unwrap_err().code, ErrorCode::INCORRECT_DATA);
 }
+
+#[test]
+fn final_shows_sums_of_zero_until_a_merge_drops_them() {
+    let mut table = Table::new(TableSchema { engine: rule("Summing"), ..schema("k UInt8, n Int8", &["k"]) });
+    ["(1, 1), (2, 5), (3, 0)", "(2, -5)"].into_iter().for_each(|rows| table.insert(&table.parse(rows)));
+    assert_eq!(table.final_rows(), table.parse("(1, 1), (2, 0)"));
+    table.merge(&MergeOptions::default());
+    assert_eq!(table.final_rows(), table.parse("(1, 1)"));
+}

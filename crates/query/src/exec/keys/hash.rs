@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::row::{RowConverter, SortField};
 use pando_functions::columns::{self, INLINE_BYTES};
+use pando_functions::with_one_zero;
 use pando_types::Result;
 use pando_types::kernels::{hash_bytes, mix};
 
-use super::{with_bits, with_one_zero};
+use super::with_bits;
 use crate::batch::flattened;
 use crate::exec::coded::as_coded;
 
@@ -34,7 +35,7 @@ fn hashes_of(array: &ArrayRef) -> Result<Vec<u64>> {
         let entries = hashes_of(coded.values())?;
         return Ok(columns::map(coded.keys().values(), |code| entries[code as usize]));
     }
-    let array = &with_one_zero(flattened(array)?);
+    let array = &with_one_zero(&flattened(array)?)?;
     let mut hashes: Vec<u64> = if let Some(strings) = array.as_binary_view_opt() {
         (0..strings.len()).map(|row| hash_string(strings, row, 0)).collect()
     } else if array.data_type().primitive_width().is_some_and(|width| width <= 8) {

@@ -16,6 +16,7 @@ use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 pub(super) use hash::parts_of;
 use pando_functions::columns::{self, Number};
+use pando_functions::with_one_zero;
 use pando_types::{DataType, Result, with_nulls};
 use strings::Strings;
 pub(super) use words::widest_direct_range;
@@ -94,25 +95,15 @@ fn as_numbers(
     if let Some(coded) = as_coded(array).filter(|coded| coded.values().len() <= coded.len()) {
         return Ok(arrow::compute::take(&as_numbers(coded.values(), converter, number)?, coded.keys(), None)?);
     }
-    let array = flattened(array)?;
+    let array = with_one_zero(&flattened(array)?)?;
     let numbers = match converter {
         Some(converter) => {
             number(&BinaryViewArray::from_iter_values(&converter.convert_columns(std::slice::from_ref(&array))?))
         }
-        None if array.data_type().is_primitive() => return Ok(with_one_zero(array)),
+        None if array.data_type().is_primitive() => return Ok(array),
         None => number(array.as_binary_view()),
     };
     Ok(Arc::new(UInt32Array::new(numbers.into(), array.nulls().cloned())))
-}
-
-/// 0 and -0 are one key, though their bits differ.
-fn with_one_zero(array: ArrayRef) -> ArrayRef {
-    let unsigned = match array.data_type() {
-        Arrow::Float32 => f32::array(columns::map(f32::slice(&array), |number| number + 0.0)),
-        Arrow::Float64 => f64::array(columns::map(f64::slice(&array), |number| number + 0.0)),
-        _ => return array,
-    };
-    with_nulls(&unsigned, array.nulls().cloned())
 }
 
 impl KeyTable {

@@ -2,6 +2,8 @@
 
 use pando_types::{Result, Settings, TimeZone, fail, settings};
 
+use crate::Limits;
+
 settings! {
     /// Writes a String to Arrow as text, which must be UTF-8, and not as bytes.
     ARROW_STRING_AS_STRING: bool = "output_format_arrow_string_as_string", "1";
@@ -71,6 +73,7 @@ pub struct Options {
     pub(crate) csv_delimiter: u8,
     /// The revision of the native protocol that Native output follows.
     pub(crate) revision: u64,
+    pub(crate) limits: Limits,
 }
 
 impl Options {
@@ -80,7 +83,11 @@ impl Options {
             &[byte] if !b"\"\r\n".contains(&byte) => byte,
             _ => fail!(BAD_ARGUMENTS, "format_csv_delimiter must be one character, and not a quote or a line end"),
         };
-        Ok(Self { settings: settings.clone(), zone, csv_delimiter, revision: 0 })
+        Ok(Self { settings: settings.clone(), zone, csv_delimiter, revision: 0, limits: Limits::default() })
+    }
+
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     pub fn with_revision(self, revision: u64) -> Self {

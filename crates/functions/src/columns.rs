@@ -10,6 +10,8 @@ use pando_types::{DataType, Result, Value, fail, with_nulls};
 
 pub use pando_types::kernels::test;
 
+use crate::headroom::{check_column, check_copies};
+
 /// Strings up to this long are held inside their view.
 pub const INLINE_BYTES: usize = 12;
 
@@ -190,6 +192,7 @@ pub fn bits_array(bits: BooleanBuffer) -> ArrayRef {
 }
 
 pub fn take(array: &dyn Array, positions: Vec<u32>) -> Result<ArrayRef> {
+    check_copies(array, &positions)?;
     Ok(arrow::compute::take(array, &UInt32Array::from(positions), None)?)
 }
 
@@ -249,6 +252,7 @@ pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> 
         if bytes.len() > i32::MAX as usize {
             fail!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB");
         }
+        check_column(bytes.len())?;
         views.push(make_view(&bytes[start..], 0, start as u32));
         if bytes.len() - start <= INLINE_BYTES {
             bytes.truncate(start);

@@ -10,9 +10,9 @@ use arrow::array::RecordBatch;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use pando_cluster::ddl::Entry;
-use pando_query::{QueryContext, QueryResult, Table};
+use pando_query::{BatchStream, QueryContext, QueryResult, Table};
 use pando_sql::{Parameters, Setting, Statement, StatementKind, TableKind, TableName};
-use pando_sql::{parse_statement, parse_statement_with};
+use pando_sql::{parse_statement, parse_statement_within};
 use pando_types::{Field, Result, Settings, error, fail};
 use tracing::Instrument;
 use uuid::Uuid;
@@ -21,7 +21,10 @@ use crate::catalog::Relation;
 use crate::insert::{Insertion, Receipt};
 use crate::processes::{Process, ProcessKind, Tally, Ticket};
 use crate::secrets::hide_passwords;
-use crate::settings::{ALLOW_DDL, MAX_BLOCK_SIZE, MAX_EXECUTION_TIME, READONLY, SESSION_TIMEZONE};
+use crate::settings::{
+    ALLOW_DDL, MAX_BLOCK_SIZE, MAX_EXECUTION_TIME, MAX_PARSER_DEPTH, MAX_QUERY_SIZE, MAX_RESULT_BYTES, MAX_RESULT_ROWS,
+    READONLY, SESSION_TIMEZONE,
+};
 use crate::tables::Scope;
 use crate::{Node, Session, settings};
 
@@ -73,25 +76,36 @@ enum Origin {
 impl Session {
     /// Parses a statement and checks that the user may run it.
     pub fn prepare(&self, text: &[u8], request: Request) -> Result<Job> {
-        let statement = parse_statement_with(text, &request.parameters)?;
+        let statement = parse(text, &request.parameters, &self.settings_with(&request)?)?;
         let text = String::from_utf8_lossy(&text[..statement.data_offset().unwrap_or(text.len())]);
         self.admit(statement, text.trim(), request, Origin::Client)
+    }
+
+    /// How many bytes of a request [`Self::prepare`] may need to see.
+    pub fn max_query_size(&self, request: &Request) -> Result<usize> {
+        Ok(self.settings_with(request)?.limit(MAX_QUERY_SIZE))
+    }
+
+    fn settings_with(&self, request: &Request) -> Result<Settings> {
+        let sent = request.settings.iter().cloned().map(|(name, value)| Setting { name, value: Some(value) });
+        let mut settings = self.state.lock().settings.clone();
+        settings::apply(&Vec::from_iter(sent), &mut settings, &self.user.profile)?;
+        Ok(settings)
     }
 
     fn admit(&self, statement: Statement, text: &str, request: Request, origin: Origin) -> Result<Job> {
         if let Some(database) = &request.database {
             self.check_database(database)?;
         }
+        let settings = self.settings_with(&request)?;
         let tables =
             request.tables.into_iter().map(|(name, fields, batches)| (name, Table::of_batches(&fields, batches)));
         let mut context = self.context(tables.collect());
         let chosen_query_id = request.query_id.filter(|id| !id.is_empty()).map(|id| context.query_id = id).is_some();
         context.database = request.database.unwrap_or(context.database);
 
-        let sent = request.settings.into_iter().map(|(name, value)| Setting { name, value: Some(value) });
-        for changes in [sent.collect(), query_settings(&statement)] {
-            settings::apply(&changes, &mut context.settings, &self.user.profile)?;
-        }
+        context.settings = settings;
+        settings::apply(&query_settings(&statement), &mut context.settings, &self.user.profile)?;
         if let zone = context.settings.get(SESSION_TIMEZONE)
             && !zone.is_empty()
         {
@@ -137,6 +151,45 @@ impl Session {
             inserted: None,
         }
     }
+}
+
+/// Parses no more of the text than a statement may take. An insert's rows do not count.
+fn parse(text: &[u8], parameters: &Parameters, settings: &Settings) -> Result<Statement> {
+    let limit = settings.limit(MAX_QUERY_SIZE);
+    let parsed = parse_statement_within(&text[..text.len().min(limit)], parameters, settings.limit(MAX_PARSER_DEPTH));
+    let is_insert = text.trim_ascii_start().get(..6).is_some_and(|word| word.eq_ignore_ascii_case(b"INSERT"));
+    match parsed {
+        _ if text.len() <= limit => parsed,
+        // Where the limit falls right behind the format's name, it may have cut the name or its line short.
+        Ok(statement) if statement.data_offset().is_some_and(|offset| offset + 1 < limit) => Ok(statement),
+        Err(mut error) if is_insert => {
+            error.message += &format!(". Only the first {limit} bytes were read, which is max_query_size");
+            Err(error)
+        }
+        _ => fail!(SYNTAX_ERROR, "The statement is longer than {limit} bytes. Raise max_query_size to send it"),
+    }
+}
+
+/// Fails a result once it outgrows what the settings allow.
+fn within_limits(batches: BatchStream, settings: &Settings) -> BatchStream {
+    let (most_rows, most_bytes) = (settings.limit(MAX_RESULT_ROWS), settings.limit(MAX_RESULT_BYTES));
+    if most_rows.min(most_bytes) == usize::MAX {
+        return batches;
+    }
+    let (mut rows, mut bytes) = (0, 0);
+    let count = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        rows += batch.num_rows();
+        bytes += batch.columns().iter().map(|column| pando_storage::plain_bytes(column)).sum::<usize>();
+        if rows > most_rows {
+            fail!(TOO_MANY_ROWS_OR_BYTES, "The result has more than {most_rows} rows, which is max_result_rows");
+        }
+        if bytes > most_bytes {
+            fail!(TOO_MANY_ROWS_OR_BYTES, "The result has more than {most_bytes} bytes, which is max_result_bytes");
+        }
+        Ok(batch)
+    };
+    batches.map(count).boxed()
 }
 
 /// The statement's settings. Those of `CREATE TABLE … SETTINGS` may be the query's as well as the table's.
@@ -254,7 +307,8 @@ impl Job {
     }
 
     fn supervise_rows(&self, result: QueryResult) -> QueryResult {
-        let batches = stream::try_unfold((self.clone(), result.batches), |(job, mut batches)| async move {
+        let batches = within_limits(result.batches, &self.context.settings);
+        let batches = stream::try_unfold((self.clone(), batches), |(job, mut batches)| async move {
             let Some(batch) = job.supervise(batches.try_next()).await? else { return Ok(None) };
             job.ticket.process.tally.result_rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
             Ok(Some((batch, (job, batches))))

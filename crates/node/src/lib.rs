@@ -28,6 +28,7 @@ mod catalog;
 mod health;
 mod insert;
 mod job;
+mod memory;
 mod metrics;
 mod node;
 mod peers;
@@ -43,6 +44,7 @@ mod tables;
 
 pub use insert::{Insertion, Receipt};
 pub use job::{Job, Request, Response};
+pub use memory::resident_bytes;
 pub use node::Node;
 pub use session::Session;
 pub use settings::{HTTP_HEADERS_PROGRESS_INTERVAL_MS, SEND_PROGRESS_IN_HTTP_HEADERS};

@@ -60,11 +60,8 @@ fn current(node: &Node, report: &Report) -> Vec<Metric> {
 
 #[rustfmt::skip]
 fn of_server(node: &Node, report: &Report) -> Vec<Metric> {
-    let resident = || {
-        let status = std::fs::read_to_string("/proc/self/status").ok()?;
-        let kibibytes: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
-        Some(("MemoryResident", kibibytes << 10, "Bytes of the process that are in memory."))
-    };
+    let resident =
+        crate::resident_bytes().map(|bytes| ("MemoryResident", bytes as u64, "Bytes of the process that are in memory."));
     let always = [
         ("Uptime", report.uptime, "Seconds since the node started."),
         ("NumberOfDatabases", node.catalog.state().databases.len() as u64, "Databases."),
@@ -79,7 +76,7 @@ fn of_server(node: &Node, report: &Report) -> Vec<Metric> {
         ("DiskAvailable_default", report.free_bytes, "Free bytes on the data folder's disk."),
         ("DiskTotal_default", report.disk_bytes, "The size of that disk."),
     ];
-    always.into_iter().chain(resident()).collect()
+    always.into_iter().chain(resident).collect()
 }
 
 pub fn events_table(node: &Node) -> Result<Rows> {

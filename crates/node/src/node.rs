@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::{Catalog, Mirror};
+use crate::memory::MemoryPlan;
 use crate::processes::Processes;
 use crate::session::NamedSessions;
 use crate::{insert, settings};
@@ -30,9 +31,6 @@ const CHORE_PERIOD: Duration = Duration::from_secs(1);
 
 /// How long a node with an empty disk waits for the coordinator to give its tables back before it serves without them.
 const RESTORE_PATIENCE: Duration = Duration::from_secs(5);
-
-/// The share of the machine's memory that queries may use, unless configured. The rest is for inserts and merges.
-const QUERY_MEMORY_SHARE: f64 = 0.7;
 
 pub struct Node {
     config: RwLock<Arc<Config>>,
@@ -51,6 +49,7 @@ pub struct Node {
     /// For inserts into table functions, which leave nothing in its spool.
     pub(crate) functions_outbox: tokio::sync::OnceCell<Arc<crate::insert::Outbox>>,
     pub(crate) started: Instant,
+    pub(crate) memory: MemoryPlan,
     network: Arc<HttpNetwork>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -83,9 +82,13 @@ impl Node {
             (None, Some(coordinator)) => ExchangeKey::shared(coordinator.clone()),
             (None, None) => ExchangeKey::random(),
         });
+        let (memory, cores) = (MemoryPlan::new(&config), std::thread::available_parallelism().map_or(1, usize::from));
+        tracing::info!("The server may use {} MiB of memory", memory.total() >> 20);
+        pando_query::limit_columns(memory.for_a_column());
+        let block_bytes = Tuning::default().block_bytes.min(memory.for_an_inserted_block(cores));
         let engine = Engine::new(EngineConfig {
-            threads: std::thread::available_parallelism().map_or(1, usize::from),
-            memory_limit: Some(config.max_server_memory_usage).filter(|&bytes| bytes > 0).unwrap_or_else(query_memory),
+            threads: cores,
+            memory_limit: memory.for_queries(),
             spill_folder,
             zone: config.timezone,
         })?;
@@ -96,7 +99,7 @@ impl Node {
             network: network.clone(),
             environment: Arc::new(RealEnvironment),
             address: exchange.map(|address| address.to_string()).unwrap_or_default(),
-            tuning: Tuning::default(),
+            tuning: Tuning { block_bytes, ..Tuning::default() },
         });
         let node = Arc::new(Self {
             engine,
@@ -115,6 +118,7 @@ impl Node {
             sessions: NamedSessions::default(),
             functions_outbox: tokio::sync::OnceCell::new(),
             started: Instant::now(),
+            memory,
             config: RwLock::new(Arc::new(config)),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -158,6 +162,15 @@ impl Node {
 
     pub fn config(&self) -> Arc<Config> {
         self.config.read().clone()
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.memory.total()
+    }
+
+    /// The bounds on what clients send.
+    pub fn input_limits(&self) -> pando_formats::Limits {
+        self.memory.for_input(&self.config())
     }
 
     /// What other nodes call on `tcp_port`, over HTTP/2.
@@ -242,14 +255,4 @@ fn claim_folder(folder: &Path) -> Result<()> {
         }
     }
     Ok(LocalDisk.create_dir(&folder.join("store"))?)
-}
-
-/// Bytes that queries may use, going by the machine's memory or its container's.
-fn query_memory() -> usize {
-    /// For a machine that doesn't say.
-    const ASSUMED: usize = 8 << 30;
-    let read = |file| std::fs::read_to_string(file).unwrap_or_default();
-    let machine = read("/proc/meminfo").split_whitespace().nth(1).and_then(|kilobytes| kilobytes.parse::<usize>().ok());
-    let container = read("/sys/fs/cgroup/memory.max").trim().parse().unwrap_or(usize::MAX);
-    (machine.map_or(ASSUMED, |kilobytes| kilobytes << 10).min(container) as f64 * QUERY_MEMORY_SHARE) as usize
 }

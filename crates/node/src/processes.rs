@@ -131,8 +131,12 @@ impl Processes {
         process.text.truncate(process.text.floor_char_boundary(KEPT_TEXT_BYTES));
         let (process, serial) = (Arc::new(process), self.serial.fetch_add(1, Ordering::Relaxed));
         let mut running = self.running.lock();
-        if limit > 0 && running.len() >= limit {
-            fail!(TOO_MANY_SIMULTANEOUS_QUERIES, "Too many simultaneous queries. Maximum: {limit}");
+        let from_clients = || running.values().filter(|process| process.is_initial).count();
+        if limit > 0 && running.len() >= limit && from_clients() >= limit {
+            fail!(
+                TOO_MANY_SIMULTANEOUS_QUERIES,
+                "Too many simultaneous queries. Maximum: {limit}, which is max_concurrent_queries"
+            );
         }
         running.insert(serial, process.clone());
         let is_logged = process.settings.get(LOG_QUERIES).into();

@@ -13,9 +13,6 @@ use parking_lot::Mutex;
 use crate::catalog::Relation;
 use crate::{Node, settings};
 
-/// The most named sessions at once. Clients that make up an id for each request would otherwise fill the memory.
-const MAX_NAMED_SESSIONS: usize = 100_000;
-
 #[derive(Clone)]
 pub struct Session {
     pub(crate) node: Arc<Node>,
@@ -98,7 +95,10 @@ impl Session {
             }
             Some(named) => named.state.clone(),
             None if must_exist => fail!(SESSION_NOT_FOUND, "Session {id} not found"),
-            None if sessions.len() >= MAX_NAMED_SESSIONS => fail!(LIMIT_EXCEEDED, "There are too many sessions"),
+            // Clients that make up an id for each request would otherwise fill the memory.
+            None if (1..=sessions.len()).contains(&config.max_sessions) => {
+                fail!(LIMIT_EXCEEDED, "There are {} sessions already, which is max_sessions", config.max_sessions)
+            }
             None => self.state.clone(),
         };
         sessions.insert(key.clone(), Named { state: state.clone(), expires: None });
@@ -126,6 +126,12 @@ impl Session {
     pub(crate) fn check_access(&self, database: &str) -> Result<()> {
         let denied = || error!(DATABASE_ACCESS_DENIED, "User {} may not use database {database}", self.user.name);
         self.user.may_use(database).then_some(()).ok_or_else(denied)
+    }
+
+    /// How long the session's connection may wait for its client.
+    pub fn idle_timeout(&self) -> Duration {
+        let timeout = self.state.lock().settings.get(settings::IDLE_CONNECTION_TIMEOUT);
+        if timeout.is_zero() { Duration::MAX } else { timeout }
     }
 
     pub(crate) fn set(&self, changes: &[Setting]) -> Result<()> {

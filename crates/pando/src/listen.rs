@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -50,6 +51,34 @@ struct Service {
     tls: Option<TlsAcceptor>,
     clients: Callers,
     peers: Callers,
+    seats: Seats,
+}
+
+/// Counts the connections of clients, on all ports. Those of other nodes are never refused.
+#[derive(Clone, Default)]
+struct Seats(Arc<AtomicUsize>);
+
+/// A place among them, until it is dropped.
+struct Seat(Seats);
+
+impl Seats {
+    /// A `limit` of 0 is none.
+    fn take(&self, limit: usize) -> Result<Seat> {
+        let (taken, seat) = (self.0.fetch_add(1, Ordering::Relaxed), Seat(self.clone()));
+        if limit > 0 && taken >= limit {
+            fail!(
+                TOO_MANY_SIMULTANEOUS_QUERIES,
+                "The server has {limit} connections already, which is max_connections"
+            );
+        }
+        Ok(seat)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// Dropping it closes the ports and their connections.
@@ -98,7 +127,7 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<Ports> {
         (config.interserver_port, Port::Interserver, false),
         (config.prometheus_port, Port::Prometheus, false),
     ];
-    let mut listeners = JoinSet::new();
+    let (mut listeners, seats) = (JoinSet::new(), Seats::default());
     for (number, port, secure) in ports {
         let Some(number) = number else { continue };
         let (router, protocol): (_, &[u8]) = match port {
@@ -111,7 +140,15 @@ pub async fn open_ports(node: &Arc<Node>) -> Result<Ports> {
             tls.alpn_protocols = vec![protocol.to_vec()];
             TlsAcceptor::from(Arc::new(tls))
         });
-        let service = Service { node: node.clone(), port, router, tls, clients: clients.clone(), peers: peers.clone() };
+        let service = Service {
+            node: node.clone(),
+            port,
+            router,
+            tls,
+            clients: clients.clone(),
+            peers: peers.clone(),
+            seats: seats.clone(),
+        };
         for listener in bind_all(&config.listen_hosts(), number, config.listen_try).await? {
             listeners.spawn(service.clone().accept(listener));
         }
@@ -194,29 +231,33 @@ impl Service {
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: SocketAddr) -> Result<()> {
         let early = http::EarlyHeaders::default();
         let for_requests = early.clone();
-        let service = TowerToHyperService::new(self.router.map_request(
-            move |mut request: hyper::Request<hyper::body::Incoming>| {
+        let service = |router: Router| {
+            TowerToHyperService::new(router.map_request(move |mut request: hyper::Request<hyper::body::Incoming>| {
                 request.extensions_mut().insert(ConnectInfo(peer));
                 request.extensions_mut().insert(for_requests.clone());
                 request
-            },
-        ));
+            }))
+        };
+        let seat = || self.seats.take(self.node.config().max_connections);
         match self.port {
             Port::Http | Port::Prometheus => {
-                let mut builder = http1::Builder::new();
+                let seat = (self.port == Port::Http).then(seat).transpose();
+                let refusal = seat.as_ref().err().map(|error| http::refusal(self.node.clone(), error.clone()));
+                let (router, mut builder) = (refusal.unwrap_or(self.router), http1::Builder::new());
                 let idle = self.node.config().keep_alive_timeout.max(GREETING_TIMEOUT);
                 builder
                     .timer(TokioTimer::new())
                     .header_read_timeout(idle)
                     .max_buf_size(HTTP_BUFFER_BYTES)
+                    .keep_alive(seat.is_ok())
                     .title_case_headers(true);
                 let stream = early.around(stream);
-                self.clients.serve(builder.serve_connection(TokioIo::new(stream), service)).await
+                self.clients.serve(builder.serve_connection(TokioIo::new(stream), service(router))).await
             }
             Port::Interserver => {
                 let builder = auto::Builder::new(TokioExecutor::new());
                 builder
-                    .serve_connection(TokioIo::new(stream), service)
+                    .serve_connection(TokioIo::new(stream), service(self.router))
                     .await
                     .map_err(|cause| error!(NETWORK_ERROR, "{cause}"))
             }
@@ -225,12 +266,15 @@ impl Service {
                 // HTTP/2 opens with `PRI`, and the native protocol with a zero. Nodes connect ahead of need, but send
                 // their preface at once.
                 match in_time(stream.fill_buf()).await?? {
-                    [0, ..] => {
-                        self.clients
-                            .open
-                            .track_future(native::serve(self.node, stream, peer, &self.clients.closing))
-                            .await
-                    }
+                    [0, ..] => match seat() {
+                        Ok(_seat) => {
+                            self.clients
+                                .open
+                                .track_future(native::serve(self.node, stream, peer, &self.clients.closing))
+                                .await
+                        }
+                        Err(error) => native::refuse(error, stream).await,
+                    },
                     [b'P', b'R', ..] | [b'P'] => {
                         let mut builder = http2::Builder::new(TokioExecutor::new());
                         builder
@@ -238,7 +282,7 @@ impl Service {
                             .keep_alive_interval(PING_INTERVAL)
                             .adaptive_window(true)
                             .max_concurrent_streams(None);
-                        self.peers.serve(builder.serve_connection(TokioIo::new(stream), service)).await
+                        self.peers.serve(builder.serve_connection(TokioIo::new(stream), service(self.router))).await
                     }
                     _ => native::redirect(&self.node, stream).await,
                 }

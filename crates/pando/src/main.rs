@@ -1,5 +1,6 @@
 //! The `pando` binary: it reads the command line, opens the ports, and turns requests into a node's statements.
 
+mod allocator;
 mod connection;
 mod demo;
 mod http;
@@ -15,15 +16,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Freed memory is kept for a few times this long. Faulting it in again can cost a large query more than its own work.
-const PURGE_DELAY_MILLISECONDS: std::ffi::c_long = 5000;
 /// Each native connection, and each insert whose rows are arriving, holds a thread that parses its input.
 const MAX_BLOCKING_THREADS: usize = 8192;
-/// Parsing and printing recurse over a statement, to the depth that the parser allows.
-const STACK_BYTES: usize = 8 << 20;
 
 /// A sharded, replicated column store that takes ClickHouse's SQL, clients and configuration.
 #[derive(Parser)]
@@ -42,12 +36,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLISECONDS);
     let command = Command::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
-        .thread_stack_size(STACK_BYTES)
+        .thread_stack_size(pando_sql::STACK_BYTES)
         .build()
         .expect("the system can start threads");
     let outcome = runtime.block_on(async {

@@ -41,6 +41,7 @@ impl Server {
     /// The ports open last, so that a node which is not ready refuses its peers instead of keeping them waiting.
     pub async fn start(config: Config, coordinator: Option<Arc<dyn Coordinator>>) -> Result<Self> {
         let node = Node::start(config, coordinator).await?;
+        crate::allocator::keep_within(node.memory_limit());
         match listen::open_ports(&node).await {
             Ok(ports) => Ok(Self { node, ports }),
             Err(error) => {

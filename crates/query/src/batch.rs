@@ -76,6 +76,9 @@ impl Batch {
 
     pub fn take(&self, rows: impl Into<UInt32Array>) -> Result<Self> {
         let rows = rows.into();
+        if rows.null_count() == 0 {
+            self.columns.iter().try_for_each(|column| pando_functions::check_copies(column, rows.values()))?;
+        }
         Ok(Self { columns: arrow::compute::take_arrays(&self.columns, &rows, None)?, rows: rows.len() })
     }
 

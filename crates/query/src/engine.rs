@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use futures::{StreamExt, TryStreamExt, future};
 use pando_functions::Cast;
-use pando_sql::{Expr, Query};
+use pando_sql::{Expr, Query, STACK_BYTES};
 use pando_storage::Expressions;
 use pando_types::{DataType, Field, Result, TimeZone, Value, arrow_schema};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -20,9 +20,6 @@ use crate::exec::{BeforeLimit, Env, Resources, execute, lanes};
 use crate::expressions::TableExpressions;
 use crate::plan::Plan;
 use crate::{BatchStream, Gate, QueryContext, distribute};
-
-/// Binding and planning recurse, within the limits on a query's depth. Only the pages that are touched cost memory.
-const STACK_BYTES: usize = 64 << 20;
 
 pub struct EngineConfig {
     pub threads: usize,

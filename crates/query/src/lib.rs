@@ -31,5 +31,6 @@ pub use context::{Progress, QueryContext, span_of};
 pub use distribute::shards_of;
 pub use engine::{Ending, Engine, EngineConfig, QueryResult};
 pub use exec::required_values;
+pub use pando_functions::limit_columns;
 pub use pando_functions::{function_names, supertype};
 pub use settings::{SETTINGS, shown_type};

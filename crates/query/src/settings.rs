@@ -5,6 +5,10 @@ pando_types::settings! {
     MAX_THREADS: u64 = "max_threads", "0";
     /// The most memory, in bytes, that one query holds on one node. 0 leaves only the server's limit.
     MAX_MEMORY_USAGE: u64 = "max_memory_usage", "0";
+    /// The most elements that a query has once its aliases are expanded. 0 sets no limit.
+    MAX_EXPANDED_AST_ELEMENTS: u64 = "max_expanded_ast_elements", "500000";
+    /// The most levels that an expression has once its aliases are expanded. At most 1000.
+    MAX_AST_DEPTH: u64 = "max_ast_depth", "1000";
     /// Fills the missing side of an outer join with NULL, instead of each type's default.
     JOIN_USE_NULLS: bool = "join_use_nulls", "0";
     /// Reads every table that supports it with FINAL.

@@ -72,11 +72,19 @@ pub struct Tuning {
     pub grouped_rows: usize,
     /// A large insert is cut into blocks of this many rows, each sorted and written as soon as it is full.
     pub block_rows: usize,
+    /// A block of wide rows is cut short at this size, which with one block a core bounds an insert's memory.
+    pub block_bytes: usize,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Tuning { log_entries: 1000, snapshot_piece_bytes: 512 << 10, grouped_rows: 1 << 15, block_rows: 1 << 20 }
+        Tuning {
+            log_entries: 1000,
+            snapshot_piece_bytes: 512 << 10,
+            grouped_rows: 1 << 15,
+            block_rows: 1 << 20,
+            block_bytes: 256 << 20,
+        }
     }
 }
 

@@ -24,7 +24,8 @@ mod visit;
 pub use ast::*;
 pub use lexer::{is_blank, is_unclosed, statement_end};
 pub use parser::{
-    MAX_DEPTH, Parameters, parse_expression, parse_expression_with, parse_query, parse_statement, parse_statement_with,
+    MAX_DEPTH, Parameters, STACK_BYTES, parse_expression, parse_expression_with, parse_query, parse_statement,
+    parse_statement_with, parse_statement_within,
 };
 pub use print::{Name, Quoted};
 pub use visit::VisitMut;

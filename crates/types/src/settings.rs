@@ -33,6 +33,11 @@ impl Settings {
         self.explicit(setting).or_else(|| T::parse(setting.default)).expect("a setting's default has its type")
     }
 
+    /// The value of a limit for which 0 means none.
+    pub fn limit(&self, setting: Setting<u64>) -> usize {
+        Some(self.get(setting) as usize).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+    }
+
     /// The value if it was set, for settings whose absence means something of its own.
     pub fn explicit<T: SettingValue>(&self, setting: Setting<T>) -> Option<T> {
         T::parse(self.text(setting.name)?)

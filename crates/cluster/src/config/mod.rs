@@ -5,7 +5,9 @@ mod users;
 mod xml;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,9 +27,10 @@ const READ: &[&str] = &[
     "default_replica_path", "default_session_timeout", "display_name", "distributed_ddl", "http_port", "https_port",
     "include_from", "interserver_http_credentials", "interserver_http_host", "interserver_http_port",
     "keep_alive_timeout", "listen_host", "listen_try", "logger", "macros", "max_concurrent_queries",
-    "max_partition_size_to_drop", "max_server_memory_usage", "max_session_timeout", "max_table_size_to_drop",
-    "merge_tree", "openSSL", "path", "profiles", "prometheus", "quotas", "remote_servers", "tcp_port", "tcp_port_secure",
-    "timezone", "user_directories", "user_files_path", "users", "users_config", "zookeeper",
+    "max_connections", "max_frame_size", "max_partition_size_to_drop", "max_server_memory_usage",
+    "max_server_memory_usage_to_ram_ratio", "max_session_timeout", "max_sessions", "max_table_size_to_drop",
+    "max_value_size", "merge_tree", "openSSL", "path", "profiles", "prometheus", "quotas", "remote_servers", "tcp_port",
+    "tcp_port_secure", "timezone", "user_directories", "user_files_path", "users", "users_config", "zookeeper",
 ];
 
 /// Elements that restrict access, or say where and how data is kept, and that Pando lacks.
@@ -78,7 +81,13 @@ pub struct Config {
     pub default_database: String,
     pub default_session_timeout: Duration,
     pub max_session_timeout: Duration,
-    /// For these four, 0 means that there is no limit of this kind.
+    pub max_server_memory_usage_to_ram_ratio: f64,
+    /// Unset, these two follow the limit on memory.
+    pub max_value_size: Option<usize>,
+    pub max_frame_size: Option<usize>,
+    /// For these six, 0 means that there is no limit of this kind.
+    pub max_connections: usize,
+    pub max_sessions: usize,
     pub max_concurrent_queries: usize,
     pub max_server_memory_usage: usize,
     pub max_table_size_to_drop: u64,
@@ -162,7 +171,12 @@ impl Config {
             default_database: text("default_database", "default"),
             default_session_timeout: seconds("default_session_timeout", 60)?,
             max_session_timeout: seconds("max_session_timeout", 3600)?,
-            max_concurrent_queries: root.get("max_concurrent_queries")?.unwrap_or(0),
+            max_server_memory_usage_to_ram_ratio: root.positive("max_server_memory_usage_to_ram_ratio")?.unwrap_or(0.9),
+            max_value_size: root.positive("max_value_size")?,
+            max_frame_size: root.positive("max_frame_size")?,
+            max_connections: root.get("max_connections")?.unwrap_or(4096),
+            max_sessions: root.get("max_sessions")?.unwrap_or(100_000),
+            max_concurrent_queries: root.get("max_concurrent_queries")?.unwrap_or(2000),
             max_server_memory_usage: root.get("max_server_memory_usage")?.unwrap_or(0),
             max_table_size_to_drop: root.get("max_table_size_to_drop")?.unwrap_or(DEFAULT_DROP_LIMIT),
             max_partition_size_to_drop: root.get("max_partition_size_to_drop")?.unwrap_or(DEFAULT_DROP_LIMIT),
@@ -196,6 +210,10 @@ impl Config {
             macros: new.macros,
             http_host_names: new.http_host_names,
             merge_tree: new.merge_tree,
+            max_value_size: new.max_value_size,
+            max_frame_size: new.max_frame_size,
+            max_connections: new.max_connections,
+            max_sessions: new.max_sessions,
             max_concurrent_queries: new.max_concurrent_queries,
             max_table_size_to_drop: new.max_table_size_to_drop,
             max_partition_size_to_drop: new.max_partition_size_to_drop,
@@ -238,6 +256,11 @@ impl Config {
 impl Element {
     fn secret(&self, name: &str) -> Secret {
         self.text_of(name).unwrap_or_default().into()
+    }
+
+    /// A number for which 0 asks for the default.
+    fn positive<T: FromStr<Err: Display> + PartialOrd + Default>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.get(name)?.filter(|number| *number > T::default()))
     }
 
     fn coordinator_path(&self, name: &str) -> Result<Option<String>> {

@@ -1,5 +1,6 @@
 mod config;
 mod ddl;
+mod machine;
 mod topology;
 
 use pando_cluster::Config;

@@ -1,6 +1,6 @@
 //! Reads Native blocks.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, UInt64Array, make_view, new_empty_array};
@@ -12,13 +12,19 @@ use pando_types::{DataType, Field, Result, fail, list_array, tuple_array, with_n
 use super::{
     REVISION_WITH_SERIALIZATION_KIND, ReadExt, checked_length, dictionaries_in, fixed_length, flip_if_uuid, numbers,
 };
-use crate::{InputBlock, InputColumn};
+use crate::{InputBlock, InputColumn, Limits};
 
 /// The flags of a `LowCardinality` column.
 const SHARED_DICTIONARY: u64 = 0x100;
 const OWN_DICTIONARY: u64 = 0x200;
 
-pub fn block(input: &mut dyn BufRead, revision: u64) -> Result<InputBlock> {
+pub fn block(input: &mut dyn BufRead, revision: u64, limits: &Limits) -> Result<InputBlock> {
+    let mut input = input.take(limits.block_bytes as u64);
+    columns(&mut input, revision, limits)
+        .map_err(|error| if input.limit() == 0 { limits.block_is_too_large() } else { error })
+}
+
+fn columns(input: &mut dyn BufRead, revision: u64, limits: &Limits) -> Result<InputBlock> {
     if revision > 0 {
         skip_block_info(input)?;
     }
@@ -28,7 +34,7 @@ pub fn block(input: &mut dyn BufRead, revision: u64) -> Result<InputBlock> {
         if revision >= REVISION_WITH_SERIALIZATION_KIND && input.byte()? != 0 {
             fail!(NOT_IMPLEMENTED, "Column {name} is sent in a custom serialization, which is not supported");
         }
-        let values = whole_column(input, &ty, rows).map_err(|error| error.context(format!("Column {name}")))?;
+        let values = whole_column(input, &ty, rows, limits).map_err(|error| error.context(format!("Column {name}")))?;
         Ok(InputColumn { field: Field::new(name, ty), values, omitted: None })
     };
     let columns = std::iter::repeat_with(&mut next_column).take(count).collect::<Result<Vec<_>>>()?;
@@ -49,45 +55,49 @@ fn skip_block_info(input: &mut dyn BufRead) -> Result<()> {
     }
 }
 
-fn whole_column(input: &mut dyn BufRead, ty: &DataType, rows: usize) -> Result<ArrayRef> {
+fn whole_column(input: &mut dyn BufRead, ty: &DataType, rows: usize, limits: &Limits) -> Result<ArrayRef> {
     for _ in 0..if rows > 0 { dictionaries_in(ty) } else { 0 } {
         if input.u64()? != 1 {
             fail!(INCORRECT_DATA, "A LowCardinality column has an unknown version");
         }
     }
-    let values = column(input, ty, rows)?;
+    let values = column(input, ty, rows, limits)?;
     check_enums(ty, &values)?;
     Ok(values)
 }
 
-fn column(input: &mut dyn BufRead, ty: &DataType, rows: usize) -> Result<ArrayRef> {
+fn column(input: &mut dyn BufRead, ty: &DataType, rows: usize, limits: &Limits) -> Result<ArrayRef> {
     if rows == 0 {
         return Ok(new_empty_array(&ty.to_arrow()));
     }
+    // A row of one byte, such as an empty string or an index into a dictionary, can take 16 once it is read.
+    if rows * ty.width().unwrap_or(size_of::<u128>()) > limits.block_bytes {
+        return Err(limits.block_is_too_large());
+    }
     match ty {
-        DataType::SimpleAggregateFunction { inner, .. } => column(input, inner, rows),
-        DataType::LowCardinality(inner) => low_cardinality(input, inner, rows),
+        DataType::SimpleAggregateFunction { inner, .. } => column(input, inner, rows, limits),
+        DataType::LowCardinality(inner) => low_cardinality(input, inner, rows, limits),
         DataType::Nullable(inner) => {
             let nulls: NullBuffer = input.exactly(rows)?.iter().map(|&is_null| is_null == 0).collect();
-            Ok(with_nulls(&column(input, inner, rows)?, Some(nulls).filter(|nulls| nulls.null_count() > 0)))
+            Ok(with_nulls(&column(input, inner, rows, limits)?, Some(nulls).filter(|nulls| nulls.null_count() > 0)))
         }
         DataType::Tuple(elements) => {
             if elements.is_empty() {
                 input.exactly(rows)?;
             }
-            tuple_array(elements.iter().map(|element| column(input, &element.ty, rows)).try_collect()?, rows)
+            tuple_array(elements.iter().map(|element| column(input, &element.ty, rows, limits)).try_collect()?, rows)
         }
         DataType::BFloat16 => {
-            let bits = column(input, &DataType::UInt16, rows)?;
+            let bits = column(input, &DataType::UInt16, rows, limits)?;
             Ok(Arc::new(bits.as_primitive::<UInt16Type>().unary::<_, Float32Type>(pando_types::from_bfloat16)))
         }
         _ if let Some(element) = ty.element() => {
-            let ends = column(input, &DataType::UInt64, rows)?;
+            let ends = column(input, &DataType::UInt64, rows, limits)?;
             let ends = ends.as_primitive::<UInt64Type>().values();
             if !ends.is_sorted() {
                 fail!(INCORRECT_DATA, "The offsets of an array column go backwards");
             }
-            let items = column(input, &element, checked_length(ends[rows - 1])?)?;
+            let items = column(input, &element, checked_length(ends[rows - 1])?, limits)?;
             list_array(OffsetBuffer::new([0].into_iter().chain(ends.iter().map(|&end| end as i32)).collect()), items)
         }
         _ if let Some(width) = ty.width() => numbers(ty, input.exactly(rows * width)?, None),
@@ -98,12 +108,12 @@ fn column(input: &mut dyn BufRead, ty: &DataType, rows: usize) -> Result<ArrayRe
                 (0..rows).map(|row| make_view(&bytes[row * length..][..length], 0, (row * length) as u32)).collect();
             Ok(Arc::new(BinaryViewArray::try_new(views, [bytes.into()], None)?))
         }
-        _ => strings(input, rows),
+        _ => strings(input, rows, limits),
     }
 }
 
 /// Views point into one copy of the bytes as they arrived, lengths and all, so no string is copied on its own.
-fn strings(input: &mut dyn BufRead, rows: usize) -> Result<ArrayRef> {
+fn strings(input: &mut dyn BufRead, rows: usize, limits: &Limits) -> Result<ArrayRef> {
     let (mut views, mut buffers) = (Vec::with_capacity(rows.min(1 << 17)), Vec::<Buffer>::new());
     while views.len() < rows {
         let available = input.fill_buf()?;
@@ -116,7 +126,7 @@ fn strings(input: &mut dyn BufRead, rows: usize) -> Result<ArrayRef> {
             let is_long = head[0] >= 0x80;
             let length = if is_long { usize::from(head[0] & 0x7f) | usize::from(head[1]) << 7 } else { head[0].into() };
             let start = at + 1 + usize::from(is_long);
-            if start + length > available.len() {
+            if start + length > available.len() || length > limits.value_bytes {
                 break;
             }
             let mut first = [0; 16];
@@ -131,7 +141,11 @@ fn strings(input: &mut dyn BufRead, rows: usize) -> Result<ArrayRef> {
         input.consume(at);
         // The loop above leaves a very long string, and one that has not wholly arrived.
         if views.len() < rows {
-            let bytes = input.binary()?;
+            let length = input.length()?;
+            if length > limits.value_bytes {
+                return Err(limits.value_is_too_large());
+            }
+            let bytes = input.exactly(length)?;
             views.push(make_view(&bytes, buffers.len() as u32, 0));
             buffers.extend((bytes.len() > 12).then(|| bytes.into()));
         }
@@ -140,20 +154,20 @@ fn strings(input: &mut dyn BufRead, rows: usize) -> Result<ArrayRef> {
     Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
 }
 
-fn low_cardinality(input: &mut dyn BufRead, inner: &DataType, rows: usize) -> Result<ArrayRef> {
+fn low_cardinality(input: &mut dyn BufRead, inner: &DataType, rows: usize, limits: &Limits) -> Result<ArrayRef> {
     let flags = input.u64()?;
     if flags & SHARED_DICTIONARY != 0 || flags & OWN_DICTIONARY == 0 || flags & 0xff > 3 {
         fail!(INCORRECT_DATA, "A LowCardinality column has the unsupported flags {flags:#x}");
     }
     let size = checked_length(input.u64()?)?;
-    let mut dictionary = column(input, inner.base(), size)?;
+    let mut dictionary = column(input, inner.base(), size, limits)?;
     if inner.is_nullable() {
         dictionary = with_nulls(&dictionary, Some((0..size).map(|index| index > 0).collect()));
     }
     if input.u64()? != rows as u64 {
         fail!(INCORRECT_DATA, "A LowCardinality column has the wrong number of rows");
     }
-    let indexes = column(input, &DataType::integer(false, 1 << (flags & 0xff)), rows)?;
+    let indexes = column(input, &DataType::integer(false, 1 << (flags & 0xff)), rows, limits)?;
     let indexes = arrow::compute::cast(&indexes, &ArrowType::UInt64)?;
     let indexes: &UInt64Array = indexes.as_primitive();
     if arrow::compute::max(indexes).is_some_and(|index| index >= size as u64) {

@@ -6,25 +6,33 @@ use arrow::datatypes::DataType as ArrowType;
 use pando_types::{DataType, Result, Value, from_bfloat16, to_bfloat16};
 
 use super::{ReadExt, WriteExt, fixed_length, flip_if_uuid};
+use crate::Limits;
 
-pub fn read(input: &mut dyn BufRead, ty: &DataType) -> Result<Value> {
+/// Also gives the memory that the value takes.
+pub fn read(input: &mut dyn BufRead, ty: &DataType, limits: &Limits) -> Result<(Value, usize)> {
+    let mut size = 0;
+    let mut grow = |bytes: usize| {
+        size += bytes;
+        if size > limits.value_bytes { Err(limits.value_is_too_large()) } else { Ok(()) }
+    };
+    let value = value(input, ty, &mut grow)?;
+    Ok((value, size + size_of::<Value>()))
+}
+
+/// `grow` is told of memory before it is taken.
+fn value(input: &mut dyn BufRead, ty: &DataType, grow: &mut impl FnMut(usize) -> Result<()>) -> Result<Value> {
     if ty.is_nullable() && input.byte()? != 0 {
         return Ok(Value::Null);
     }
     Ok(match (ty.base(), ty.to_arrow()) {
         (DataType::Tuple(elements), _) => {
-            Value::Tuple(elements.iter().map(|element| read(input, &element.ty)).collect::<Result<_>>()?)
+            grow(elements.len() * size_of::<Value>())?;
+            Value::Tuple(elements.iter().map(|element| value(input, &element.ty, grow)).collect::<Result<_>>()?)
         }
         _ if let Some(element) = ty.element() => {
-            let mut members = Vec::new();
-            for _ in 0..input.length()? {
-                // Empty tuples take no bytes, so a false length would otherwise cost memory for nothing sent.
-                if input.at_end()? {
-                    pando_types::fail!(CANNOT_READ_ALL_DATA, "The data ends within an array");
-                }
-                members.push(read(input, &element)?);
-            }
-            Value::Array(members)
+            let length = input.length()?;
+            grow(length * size_of::<Value>())?;
+            Value::Array((0..length).map(|_| value(input, &element, grow)).collect::<Result<_>>()?)
         }
         (DataType::BFloat16, _) => from_bfloat16(u16::from_le_bytes(input.array()?)).into(),
         (_, ArrowType::Float32) => f32::from_le_bytes(input.array()?).into(),
@@ -39,11 +47,16 @@ pub fn read(input: &mut dyn BufRead, ty: &DataType) -> Result<Value> {
             }
         }
         _ if let Some(length) = fixed_length(ty) => {
+            grow(length)?;
             let mut bytes = input.exactly(length)?;
             flip_if_uuid(ty, &mut bytes);
             Value::Bytes(bytes)
         }
-        _ => Value::Bytes(input.binary()?),
+        _ => {
+            let length = input.length()?;
+            grow(length)?;
+            Value::Bytes(input.exactly(length)?)
+        }
     })
 }
 

@@ -3,14 +3,14 @@
 use std::io::BufRead;
 
 use itertools::Itertools;
-use pando_types::{DataType, Field, Result, Value, error};
+use pando_types::{DataType, Field, Result, error};
 
 use super::builder::BlockBuilder;
 use super::header::{match_names, named_fields};
 use super::{InputBlock, InputColumn, ReadBlock};
 use crate::binary::{ReadExt, native_read, row};
 use crate::format::{Family, Header};
-use crate::{Format, Options};
+use crate::{Format, Limits, Options};
 
 pub struct NativeReader<'a> {
     input: Box<dyn BufRead + 'a>,
@@ -29,7 +29,7 @@ impl ReadBlock for NativeReader<'_> {
     fn next_block(&mut self) -> Result<Option<InputBlock>> {
         while !self.input.at_end()? {
             self.blocks_read += 1;
-            let block = native_read::block(&mut self.input, 0)
+            let block = native_read::block(&mut self.input, 0, &self.options.limits)
                 .map_err(|error| error.context(format!("Native block {}", self.blocks_read)))?;
             if block.rows > 0 {
                 return block.matched_to(&self.fields, &self.options).map(Some);
@@ -58,6 +58,7 @@ pub struct RowReader<'a> {
     builder: BlockBuilder,
     has_default_flags: bool,
     rows_read: usize,
+    limits: Limits,
 }
 
 impl<'a> RowReader<'a> {
@@ -89,7 +90,14 @@ impl<'a> RowReader<'a> {
         }
         let has_default_flags = format.family == Family::RowBinary { defaults: true };
         let fields = sent.into_iter().zip(targets).collect();
-        Ok(Self { input, fields, builder: BlockBuilder::new(named, options), has_default_flags, rows_read: 0 })
+        Ok(Self {
+            input,
+            fields,
+            builder: BlockBuilder::new(named, options),
+            has_default_flags,
+            rows_read: 0,
+            limits: options.limits,
+        })
     }
 }
 
@@ -103,10 +111,8 @@ impl ReadBlock for RowReader<'_> {
                     if self.has_default_flags && self.input.byte()? != 0 {
                         return Ok(());
                     }
-                    let value = row::read(&mut self.input, &field.ty)?;
-                    bytes += value
-                        .as_bytes()
-                        .map_or(size_of::<Value>() * value.as_slice().map_or(1, <[_]>::len), <[_]>::len);
+                    let (value, size) = row::read(&mut self.input, &field.ty, &self.limits)?;
+                    bytes += size;
                     target.map_or(Ok(()), |target| self.builder.columns[target].push(value))
                 };
                 read().map_err(|error| {

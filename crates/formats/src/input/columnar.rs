@@ -15,10 +15,7 @@ use super::{InputBlock, InputColumn, ReadBlock};
 use crate::binary::ReadExt;
 use crate::columnar::{Batches, import, parquet, unreadable};
 use crate::format::Family;
-use crate::{Format, Options};
-
-/// The most that one compressed buffer may claim to hold, since that much is set aside on its word.
-const MAX_BUFFER_BYTES: i64 = 1 << 31;
+use crate::{Format, Limits, Options};
 
 pub struct Reader<'a> {
     batches: Batches<'a>,
@@ -26,7 +23,7 @@ pub struct Reader<'a> {
     targets: Vec<Option<Field>>,
 }
 
-fn open<'a>(format: Format, mut input: Box<dyn BufRead + 'a>) -> Result<(SchemaRef, Batches<'a>)> {
+fn open<'a>(format: Format, mut input: Box<dyn BufRead + 'a>, limits: Limits) -> Result<(SchemaRef, Batches<'a>)> {
     let Family::Arrow { file } = format.family else {
         return parquet::read(input);
     };
@@ -35,10 +32,10 @@ fn open<'a>(format: Format, mut input: Box<dyn BufRead + 'a>) -> Result<(SchemaR
     }
     let mut decoder = StreamDecoder::new();
     let mut decode = move |mut message: Buffer| decoder.decode(&mut message).map_err(unreadable);
-    let first = message(&mut input)?.ok_or_else(|| unreadable("it has no schema"))?;
+    let first = message(&mut input, &limits)?.ok_or_else(|| unreadable("it has no schema"))?;
     let schema = arrow::ipc::convert::try_schema_from_ipc_buffer(&first).map_err(unreadable)?;
     decode(first)?;
-    let messages = std::iter::from_fn(move || message(&mut input).transpose());
+    let messages = std::iter::from_fn(move || message(&mut input, &limits).transpose());
     Ok((schema.into(), Box::new(messages.filter_map(move |message| message.and_then(&mut decode).transpose()))))
 }
 
@@ -58,7 +55,7 @@ fn exactly(input: &mut impl Read, length: u64) -> Result<Vec<u8>> {
 }
 
 /// One message of an Arrow stream, with its framing and its body.
-fn message(input: &mut Box<dyn BufRead + '_>) -> Result<Option<Buffer>> {
+fn message(input: &mut Box<dyn BufRead + '_>, limits: &Limits) -> Result<Option<Buffer>> {
     // A file's stream may begin after padding.
     let mut framing = vec![0; 8];
     while framing == [0; 8] {
@@ -73,22 +70,28 @@ fn message(input: &mut Box<dyn BufRead + '_>) -> Result<Option<Buffer>> {
         return Ok(None);
     }
     let parsed = arrow::ipc::root_as_message(&head).map_err(unreadable)?;
+    if parsed.bodyLength() as usize > limits.block_bytes {
+        return Err(limits.block_is_too_large());
+    }
     let body = exactly(input, parsed.bodyLength() as u64)?;
     let batch = parsed.header_as_record_batch().or_else(|| parsed.header_as_dictionary_batch()?.data());
-    for buffer in
-        batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers()).into_iter().flatten()
-    {
-        let claimed =
-            body.get(buffer.offset() as usize..).and_then(<[u8]>::first_chunk).filter(|_| buffer.length() > 0);
-        if claimed.is_some_and(|claimed| i64::from_le_bytes(*claimed) > MAX_BUFFER_BYTES) {
-            fail!(TOO_MANY_BYTES, "A compressed Arrow buffer may hold at most {MAX_BUFFER_BYTES} bytes");
-        }
+    let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
+    // What a compressed buffer claims to hold is set aside on its word.
+    let mut total = 0usize;
+    for buffer in buffers.into_iter().flatten().filter(|buffer| buffer.length() > 0) {
+        let claimed = body.get(buffer.offset() as usize..).and_then(<[u8]>::first_chunk);
+        let claimed = claimed.map_or(0, |claimed| i64::from_le_bytes(*claimed).max(0) as usize);
+        limits.check_frame(claimed)?;
+        total = total.saturating_add(claimed);
+    }
+    if total > limits.block_bytes {
+        return Err(limits.block_is_too_large());
     }
     Ok(Some(Buffer::from_vec([framing, head, body].concat())))
 }
 
 pub fn declared_fields(format: Format, input: Box<dyn BufRead + '_>) -> Result<Vec<Field>> {
-    let (schema, _) = guarded(|| open(format, input))?;
+    let (schema, _) = guarded(|| open(format, input, Limits::default()))?;
     let field = |field: &arrow::datatypes::FieldRef| {
         Ok(Field::new(field.name(), import(field, &new_empty_array(field.data_type()), None)?.0))
     };
@@ -100,7 +103,7 @@ impl<'a> Reader<'a> {
         if input.at_end()? {
             return Ok(Self { batches: Box::new(std::iter::empty()), targets: Vec::new() });
         }
-        let (schema, mut batches) = guarded(|| open(format, input))?;
+        let (schema, mut batches) = guarded(|| open(format, input, options.limits))?;
         let batches = Box::new(std::iter::from_fn(move || guarded(|| batches.next().transpose()).transpose()));
         let names = schema.fields().iter().map(|field| field.name().clone()).collect_vec();
         let targets = match_names(fields, &names, options)?.into_iter().map(|target| Some(fields[target?].clone()));

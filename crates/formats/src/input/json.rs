@@ -111,7 +111,7 @@ impl Parser {
         while !is_row {
             let split = |text: &[u8], _| {
                 match (text[0], self.place) {
-                    (_, Place::Done) => return Ok(text.len()),
+                    (_, Place::Done) => {}
                     (byte, _) if byte == open => {
                         return split_members(text, &mut self.members).inspect(|_| is_row = true);
                     }

@@ -62,7 +62,7 @@ impl<'a> Decoder<'a> {
         let input = Box::new(input);
         Ok(Self(Some(match format.family {
             Family::Csv | Family::Tsv { .. } => {
-                let mut window = Window::new(input)?;
+                let mut window = Window::new(input, options)?;
                 Box::new(pieces::Reader::new(
                     delimited::Parser::new(format, fields, options, &mut window)?,
                     window,
@@ -71,7 +71,7 @@ impl<'a> Decoder<'a> {
             }
             Family::Values => Box::new(values::Reader::new(fields, options, input, evaluate)?),
             Family::Json { .. } => {
-                let mut window = Window::new(input)?;
+                let mut window = Window::new(input, options)?;
                 Box::new(pieces::Reader::new(json::Parser::new(format, fields, options, &mut window)?, window, options))
             }
             Family::Native => Box::new(binary::NativeReader::new(fields, options, input)),
@@ -97,7 +97,11 @@ pub fn declared_fields(format: Format, mut input: impl BufRead) -> Result<Option
     Ok(match format.family {
         Family::Arrow { .. } | Family::Parquet => Some(columnar::declared_fields(format, Box::new(input))?),
         Family::Native => Some(
-            crate::binary::native_read::block(&mut input, 0)?.columns.into_iter().map(|column| column.field).collect(),
+            crate::binary::native_read::block(&mut input, 0, &crate::Limits::default())?
+                .columns
+                .into_iter()
+                .map(|column| column.field)
+                .collect(),
         ),
         _ => None,
     })

@@ -25,7 +25,7 @@ impl<'a> Reader<'a> {
         evaluate: Option<Evaluate>,
     ) -> Result<Self> {
         Ok(Self {
-            window: Window::new(input)?,
+            window: Window::new(input, options)?,
             builder: BlockBuilder::new(fields.to_vec(), options),
             evaluate,
             cells: Vec::new(),

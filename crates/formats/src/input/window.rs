@@ -4,9 +4,9 @@ use std::io::{BufRead, Read};
 
 use pando_types::{Error, Result, fail};
 
+use crate::Options;
+
 const READ_BYTES: usize = 256 << 10;
-/// Past this, a quote was almost surely left open, and the rest of the input would pile up in memory.
-const MAX_RECORD_BYTES: usize = 512 << 20;
 
 pub struct Window<'a> {
     /// `None` over a piece, which has all its text from the start.
@@ -18,6 +18,8 @@ pub struct Window<'a> {
     at_end: bool,
     /// The lines that ended before `bytes` starts.
     lines_before: usize,
+    /// Without it, a quote that was left open would pile up the rest of the input in memory.
+    longest_record: usize,
 }
 
 /// A stretch of the text, which can go to another thread.
@@ -28,6 +30,7 @@ pub struct Piece {
     used: usize,
     is_last: bool,
     lines_before: usize,
+    longest_record: usize,
 }
 
 /// Why no record could be split off.
@@ -41,9 +44,9 @@ pub enum Stop {
 pub type Split<T = usize> = Result<T, Stop>;
 
 impl<'a> Window<'a> {
-    pub fn new(input: Box<dyn BufRead + 'a>) -> Result<Self> {
-        let mut window =
-            Self { input: Some(input), bytes: Vec::new(), start: 0, end: 0, at_end: false, lines_before: 0 };
+    pub fn new(input: Box<dyn BufRead + 'a>, options: &Options) -> Result<Self> {
+        let whole = Piece { longest_record: options.limits.value_bytes, ..Piece::default() };
+        let mut window = Self { input: Some(input), ..Self::over(whole) };
         window.read_more()?;
         match *window.bytes.as_slice() {
             [0xef, 0xbb, 0xbf, ..] => window.end = 3,
@@ -67,12 +70,13 @@ impl<'a> Window<'a> {
         Ok(window)
     }
 
-    pub fn over(Piece { bytes, used, is_last, lines_before }: Piece) -> Self {
-        Self { input: None, bytes, start: used, end: used, at_end: is_last, lines_before }
+    pub fn over(Piece { bytes, used, is_last, lines_before, longest_record }: Piece) -> Self {
+        Self { input: None, bytes, start: used, end: used, at_end: is_last, lines_before, longest_record }
     }
 
     pub fn into_piece(self) -> Piece {
-        Piece { bytes: self.bytes, used: self.end, is_last: self.at_end, lines_before: self.lines_before }
+        let Self { bytes, end, at_end, lines_before, longest_record, .. } = self;
+        Piece { bytes, used: end, is_last: at_end, lines_before, longest_record }
     }
 
     /// The bytes in hand beyond the current record.
@@ -100,17 +104,23 @@ impl<'a> Window<'a> {
 
     /// Keeps only the record that is not yet whole, and at least doubles it, so a long one is not scanned often.
     fn read_more(&mut self) -> Result<()> {
-        if self.bytes.len() - self.end > MAX_RECORD_BYTES {
-            fail!(
-                INCORRECT_DATA,
-                "{}: the row is longer than {MAX_RECORD_BYTES} bytes. Is a quote left open?",
-                self.line(0)
-            );
-        }
+        self.check_length(self.unread())?;
         if self.input.is_some() {
             self.drop_read();
         }
-        self.read(READ_BYTES.max(self.bytes.len()))
+        self.read(READ_BYTES.max(self.unread().min(self.longest_record - self.unread())))
+    }
+
+    fn check_length(&self, record: usize) -> Result<()> {
+        if record > self.longest_record {
+            fail!(
+                TOO_LARGE_STRING_SIZE,
+                "{}: the row is longer than {} bytes, which is max_value_size. A quote may be left open",
+                self.line(0),
+                self.longest_record
+            );
+        }
+        Ok(())
     }
 
     /// Adds the whole of the piece that follows.
@@ -152,7 +162,8 @@ impl<'a> Window<'a> {
         let (length, lines_before) = (start.unwrap_or(most), self.lines_before);
         self.lines_before += count_lines(&self.bytes, length);
         let after = self.bytes.split_off(length);
-        let piece = Piece { bytes: std::mem::replace(&mut self.bytes, after), used: 0, is_last, lines_before };
+        let bytes = std::mem::replace(&mut self.bytes, after);
+        let piece = Piece { bytes, used: 0, is_last, lines_before, longest_record: self.longest_record };
         Ok((length > 0).then_some((piece, start.is_some())))
     }
 
@@ -166,6 +177,7 @@ impl<'a> Window<'a> {
             let text = text.strip_suffix(b"\r").filter(|_| !self.at_end).unwrap_or(text);
             match if text.is_empty() { Err(Stop::Incomplete) } else { split(text, self.at_end) } {
                 Ok(length) => {
+                    self.check_length(length)?;
                     self.end = self.start + length;
                     return Ok(true);
                 }
@@ -178,6 +190,7 @@ impl<'a> Window<'a> {
                 }
                 Err(Stop::Incomplete) if text.is_empty() => return Ok(false),
                 Err(Stop::Incomplete) => {
+                    self.check_length(text.len())?;
                     let line = self.line(text.len() - text.trim_ascii_start().len());
                     fail!(
                         CANNOT_PARSE_INPUT_ASSERTION_FAILED,

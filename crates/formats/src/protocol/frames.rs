@@ -11,13 +11,12 @@ use std::io::{self, BufRead, Read};
 
 use pando_types::{Result, error, fail};
 
+use crate::Limits;
 use crate::binary::ReadExt;
 use crate::blocking::read_buffered;
 
 const HEADER_BYTES: usize = 9;
 const WRITTEN_FRAME_BYTES: usize = 1 << 20;
-/// Clients frame a block at a time at most. This bounds what a small frame can make the reader allocate.
-const MAX_FRAME_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -50,11 +49,12 @@ pub struct FrameReader<R> {
     input: R,
     plain: Vec<u8>,
     position: usize,
+    limits: Limits,
 }
 
 impl<R: BufRead> FrameReader<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, plain: Vec::new(), position: 0 }
+    pub fn new(input: R, limits: &Limits) -> Self {
+        Self { input, plain: Vec::new(), position: 0, limits: *limits }
     }
 
     pub fn is_between_frames(&self) -> bool {
@@ -69,9 +69,10 @@ impl<R: BufRead> FrameReader<R> {
         };
         let sizes = [self.input.array::<4>()?, self.input.array()?];
         let [size, plain_size] = sizes.map(|size| u32::from_le_bytes(size) as usize);
-        if size < HEADER_BYTES || size.max(plain_size) > MAX_FRAME_BYTES {
-            fail!(CANNOT_DECOMPRESS, "A compressed frame gives sizes that are out of range");
+        if size < HEADER_BYTES {
+            fail!(CANNOT_DECOMPRESS, "A compressed frame is shorter than its header");
         }
+        self.limits.check_frame(size.max(plain_size))?;
         let frame = [&[method as u8][..], sizes.as_flattened(), &self.input.exactly(size - HEADER_BYTES)?].concat();
         if checksum(&frame) != expected {
             fail!(CHECKSUM_DOESNT_MATCH, "A compressed frame fails its checksum");

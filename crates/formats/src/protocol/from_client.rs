@@ -172,7 +172,12 @@ fn read_query(input: &mut dyn BufRead, link: &mut Link) -> Result<Query> {
     if input.varint()? != STAGE_COMPLETE {
         fail!(NOT_IMPLEMENTED, "Pando cannot serve as a shard of a ClickHouse server: it runs only whole queries");
     }
-    (query.compressed, query.text) = (input.varint()? != 0, input.binary()?);
+    // The text may hold an insert's rows, so max_query_size is checked when it is parsed.
+    let (compressed, length) = (input.varint()? != 0, input.length()?);
+    if length > link.limits.block_bytes {
+        return Err(link.limits.block_is_too_large());
+    }
+    (query.compressed, query.text) = (compressed, input.exactly(length)?);
     link.compression = query.compressed.then_some(Method::Lz4);
     while revision >= since::PARAMETERS
         && let Some(name) = next_name(input)?

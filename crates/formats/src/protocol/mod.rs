@@ -17,7 +17,7 @@ use pando_types::{Error, Field, Result, arrow_schema, batch_of, fail};
 use tokio::io::AsyncRead;
 
 use crate::binary::{ReadExt, WriteExt, native_read, native_write};
-use crate::{InputBlock, InputColumn, read_on_thread};
+use crate::{InputBlock, InputColumn, Limits, read_on_thread};
 
 pub use client::{Client, Login, Server};
 pub use frames::{FrameReader, Method, write_frames};
@@ -63,13 +63,14 @@ pub struct Link {
     pub revision: u64,
     /// How blocks are written. Any method is read.
     pub compression: Option<Method>,
+    pub limits: Limits,
     /// Whether the client's next bytes are the quota key that follows the greetings.
     expects_addendum: bool,
 }
 
 impl Default for Link {
     fn default() -> Self {
-        Self { revision: REVISION, compression: None, expects_addendum: false }
+        Self { revision: REVISION, compression: None, limits: Limits::default(), expects_addendum: false }
     }
 }
 
@@ -134,14 +135,14 @@ impl Block {
     fn read(input: &mut dyn BufRead, link: &Link) -> Result<(String, Self)> {
         let name = input.string()?;
         let block = if link.compression.is_some() {
-            let mut frames = FrameReader::new(input);
-            let block = native_read::block(&mut frames, link.revision)?;
+            let mut frames = FrameReader::new(input, &link.limits);
+            let block = native_read::block(&mut frames, link.revision, &link.limits)?;
             if !frames.is_between_frames() {
                 fail!(INCORRECT_DATA, "A compressed frame goes on after its block");
             }
             block
         } else {
-            native_read::block(input, link.revision)?
+            native_read::block(input, link.revision, &link.limits)?
         };
         let (fields, columns) = block.columns.into_iter().map(|column| (column.field, column.values)).unzip();
         Ok((name, Self { fields, columns }))

@@ -12,7 +12,7 @@ const EMPTY_BLOCK_IN_LZ4: &str = "a783ac6cd55c7a7cb5ac46bddb86e21482140000000a00
 
 fn unframed(bytes: &[u8]) -> Result<Vec<u8>> {
     let mut plain = Vec::new();
-    FrameReader::new(bytes).read_to_end(&mut plain)?;
+    FrameReader::new(bytes, &Default::default()).read_to_end(&mut plain)?;
     Ok(plain)
 }
 

@@ -9,10 +9,13 @@ use hashbrown::HashMap;
 use pando_types::{DataType, Result, fail, list_array};
 
 use crate::columns::{Datum, list_parts, take};
+use crate::headroom::check_column;
 use crate::kernel::{Call, Kernel};
 
 /// The most members that a function makes for one block, as in ClickHouse.
 const MAX_MEMBERS: usize = 500_000_000;
+/// What a member takes while it is made: its position, and then its value.
+const MEMBER_BYTES: usize = 24;
 
 /// An argument that is an array or a map.
 pub(super) struct Lists {
@@ -71,6 +74,7 @@ pub(super) fn allow(held: usize, more: u128) -> Result<usize> {
     if held as u128 + more > MAX_MEMBERS as u128 {
         fail!(TOO_LARGE_ARRAY_SIZE, "The arrays of one block may have at most {MAX_MEMBERS} members");
     }
+    check_column((held + more as usize) * MEMBER_BYTES)?;
     Ok(more as usize)
 }
 

@@ -166,6 +166,7 @@ fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
     if length > MAX_REPEATED_BYTES {
         fail!(TOO_LARGE_STRING_SIZE, "A string of {length} bytes is too large: the limit is {MAX_REPEATED_BYTES}");
     }
+    crate::headroom::check_column(out.len() + length)?;
     out.extend(pattern.iter().cycle().take(length));
     Ok(())
 }

@@ -149,7 +149,7 @@ impl Insertion {
             let hashed = sent.clone();
             let body = stream::iter(start).map(Ok).chain(body).inspect_ok(move |chunk| hashed.lock().update(chunk));
 
-            let options = Options::new(&job.context.settings, job.context.zone)?;
+            let options = Options::new(&job.context.settings, job.context.zone)?.with_limits(job.node.input_limits());
             let blocks =
                 pando_formats::decode(format, self.fields.clone(), options, body.boxed(), Some(evaluator(&job)));
             self.store(blocks, Chance::Position { seed: Some(seed), next: 0 }, move || sent.lock().digest128()).await

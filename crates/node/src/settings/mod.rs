@@ -23,7 +23,17 @@ settings! {
     /// Whether tables and databases may be created, changed and dropped.
     ALLOW_DDL: bool = "allow_ddl", "1";
     /// Seconds after which a statement is cancelled; 0 for never.
-    MAX_EXECUTION_TIME: Duration = "max_execution_time", "0";
+    MAX_EXECUTION_TIME: Duration = "max_execution_time", "86400";
+    /// The most bytes in a statement, without an insert's rows. 0 sets no limit.
+    MAX_QUERY_SIZE: u64 = "max_query_size", "1048576";
+    /// The most rows in a statement's result. 0 sets no limit.
+    MAX_RESULT_ROWS: u64 = "max_result_rows", "0";
+    /// The most bytes in a statement's result, before it is formatted. 0 sets no limit.
+    MAX_RESULT_BYTES: u64 = "max_result_bytes", "0";
+    /// The most levels of nesting in a statement. At most 1000.
+    MAX_PARSER_DEPTH: u64 = "max_parser_depth", "1000";
+    /// Seconds after which a native connection whose client sends nothing is closed; 0 for never.
+    IDLE_CONNECTION_TIMEOUT: Duration = "idle_connection_timeout", "3600";
     /// The zone for times whose type names none; empty for the server's.
     SESSION_TIMEZONE: String = "session_timezone", "";
     /// Whether the statement goes into system.query_log.

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use futures::StreamExt;
 use pando_formats::protocol::{FrameReader, Method, write_frames};
-use pando_formats::{ByteStream, read_on_thread};
+use pando_formats::{ByteStream, Limits, read_on_thread};
 use pando_types::{Error, ErrorCode, Result, fail};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// A request's body as it was before compression.
-pub fn decoded(body: ByteStream, encoding: Option<&str>, framed: bool) -> Result<ByteStream> {
+pub fn decoded(body: ByteStream, encoding: Option<&str>, framed: bool, limits: Limits) -> Result<ByteStream> {
     let encoding = encoding.unwrap_or("identity").to_ascii_lowercase();
     match encoding.as_str() {
         "identity" | "" if !framed => return Ok(body),
@@ -31,7 +31,7 @@ pub fn decoded(body: ByteStream, encoding: Option<&str>, framed: bool) -> Result
             _ => Box::new(body),
         };
         if framed {
-            input = Box::new(FrameReader::new(std::io::BufReader::new(input)));
+            input = Box::new(FrameReader::new(std::io::BufReader::new(input), &limits));
         }
         loop {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES);

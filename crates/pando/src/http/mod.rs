@@ -25,15 +25,16 @@ use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
 use pando_formats::{ByteStream, Format, Options};
 use pando_node::{Node, Receipt};
-use pando_types::{Result, fail};
+use pando_sql::parse_statement_with;
+use pando_types::{Error, Result, fail};
 
 use self::body::SharedBody;
 pub use self::early::EarlyHeaders;
 use self::reply::Reply;
 use self::request::Asked;
 
-/// How much of a body is read before the statement is parsed, unless `max_query_size` asks for more.
-const MAX_STATEMENT_BYTES: usize = 1 << 20;
+/// How much of a body is read before looking for the start of an insert's rows, which then stream.
+const FIRST_BYTES: usize = 1 << 20;
 
 pub fn router(node: Arc<Node>) -> Router {
     let unknown = || async {
@@ -47,6 +48,12 @@ pub fn router(node: Arc<Node>) -> Router {
         .merge(console::router())
         .fallback(unknown)
         .with_state(node)
+}
+
+/// For a connection that will not be served. It still answers health checks, since a full server is alive.
+pub fn refusal(node: Arc<Node>, error: Error) -> Router {
+    let refuse = move || std::future::ready(Reply::new(&node).failure(&error));
+    Router::new().route("/ping", get(|| async { ok() })).fallback(refuse)
 }
 
 fn ok() -> Response {
@@ -90,21 +97,25 @@ async fn answer(
     reply.frame_if(asked.flag("compress"));
     let session = asked.resume(session)?;
 
-    let mut data = compression::decoded(body.stream(), asked.header("content-encoding"), asked.flag("decompress"))?;
+    let limits = node.input_limits();
+    let mut data =
+        compression::decoded(body.stream(), asked.header("content-encoding"), asked.flag("decompress"), limits)?;
     let tables = match asked.multipart_boundary() {
-        Some(boundary) => asked.take_form(&boundary, &mut data, node.config().timezone).await?,
+        Some(boundary) => asked.take_form(&boundary, &mut data, node.config().timezone, limits).await?,
         None => Vec::new(),
     };
-    let mut text = asked.query();
-    let limit = asked.number("max_query_size")?.unwrap_or(0).max(MAX_STATEMENT_BYTES);
-    let is_whole = body::read_prefix(&mut data, &mut text, limit).await?;
-    let too_long =
-        || fail!(SYNTAX_ERROR, "The statement is longer than {limit} bytes. Raise max_query_size to send it");
-    let job = match session.prepare(&text, pando_node::Request { tables, ..asked.statement_request() }) {
-        Ok(job) if is_whole || job.statement.data_offset().is_some() => job,
-        Err(error) if is_whole || starts_as_insert(&text) => return Err(error),
-        _ => return too_long(),
+    let (mut text, request) = (asked.query(), pando_node::Request { tables, ..asked.statement_request() });
+    let reaches_rows = |text: &[u8]| {
+        parse_statement_with(text, &request.parameters)
+            .is_ok_and(|it| it.data_offset().is_some_and(|offset| offset + 1 < text.len()))
     };
+    if !body::read_prefix(&mut data, &mut text, FIRST_BYTES).await? && !reaches_rows(&text) {
+        let limit = session.max_query_size(&request)?;
+        if !body::read_prefix(&mut data, &mut text, limit.min(limits.block_bytes)).await? && text.len() <= limit {
+            fail!(MEMORY_LIMIT_EXCEEDED, "The statement is longer than max_server_memory_usage leaves room for");
+        }
+    }
+    let job = session.prepare(&text, request)?;
     reply.describe(&job, asked.header("accept-encoding"));
 
     // A format that does not exist must fail the statement before it has any effect.
@@ -131,10 +142,6 @@ async fn answer(
         response = respond => response,
         never = reply::keep_reporting(&job, asked.early_headers()) => never,
     }
-}
-
-fn starts_as_insert(text: &[u8]) -> bool {
-    text.trim_ascii_start().get(..6).is_some_and(|word| word.eq_ignore_ascii_case(b"INSERT"))
 }
 
 /// Whether the client heard of its insert decides whether the same rows, sent again, are a retry. Yielding lets hyper

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use memchr::memmem;
 use pando_cluster::Config;
 use pando_formats::protocol::REVISION;
-use pando_formats::{ByteStream, Decoder, InputBlock, Options};
+use pando_formats::{ByteStream, Decoder, InputBlock, Limits, Options};
 use pando_node::{Node, Request, Session};
 use pando_types::text::parse_bool;
 use pando_types::{DataType, Field, Result, Settings, TimeZone, arrow_schema, batch_of, error, fail};
@@ -222,10 +222,11 @@ impl<'a> Asked<'a> {
         boundary: &str,
         data: &mut ByteStream,
         zone: TimeZone,
+        limits: Limits,
     ) -> Result<Vec<(String, Vec<Field>, Vec<RecordBatch>)>> {
-        let mut form = b"\r\n".to_vec();
-        if !super::body::read_prefix(data, &mut form, MAX_FORM_BYTES).await? {
-            fail!(TOO_MANY_BYTES, "A form may hold at most {MAX_FORM_BYTES} bytes");
+        let (mut form, most) = (b"\r\n".to_vec(), MAX_FORM_BYTES.min(limits.block_bytes));
+        if !super::body::read_prefix(data, &mut form, most).await? {
+            fail!(TOO_MANY_BYTES, "A form may hold at most {most} bytes");
         }
         let (delimiter, mut files) = (format!("\r\n--{boundary}"), Vec::new());
         let starts = memmem::find_iter(&form, &delimiter).collect_vec();
@@ -243,7 +244,7 @@ impl<'a> Asked<'a> {
                 None => self.parameters.push((name, content.to_vec())),
             }
         }
-        let options = Options::new(&Settings::default(), zone)?;
+        let options = Options::new(&Settings::default(), zone)?.with_limits(limits);
         files.into_iter().map(|(name, content)| self.table(name, content, &options)).collect()
     }
 

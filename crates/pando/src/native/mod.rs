@@ -38,13 +38,27 @@ pub async fn serve(
         return Ok(());
     }
     let (input, output) = tokio::io::split(transport);
-    let link = Link::default();
-    let mut connection = Connection { packets: ClientPacket::stream(input, link), output: Box::pin(output), link };
+    let mut link = Link::default();
+    link.limits = node.input_limits();
+    let mut connection = Connection {
+        packets: ClientPacket::stream(input, link),
+        output: Box::pin(output),
+        link,
+        idle_timeout: Duration::MAX,
+    };
     let outcome = connection.converse(&node, peer, closing).await;
     if let Err(error) = &outcome {
         connection.send(&[ServerPacket::Exception(error.clone())]).await?;
     }
     outcome
+}
+
+/// Answers a client's greeting with an error.
+pub async fn refuse(error: Error, mut transport: impl AsyncWrite + Unpin) -> Result<()> {
+    let mut bytes = Vec::new();
+    ServerPacket::Exception(error).write(&Link::default(), &mut bytes)?;
+    transport.write_all(&bytes).await?;
+    Ok(transport.shutdown().await?)
 }
 
 /// Answers a browser or `curl` that has come to the wrong port.
@@ -59,6 +73,7 @@ struct Connection {
     packets: BoxStream<'static, Result<ClientPacket>>,
     output: Pin<Box<dyn AsyncWrite + Send>>,
     link: Link,
+    idle_timeout: Duration,
 }
 
 /// How much of a statement's progress the client has been told.
@@ -88,15 +103,20 @@ impl Connection {
             display_name: config.display_name.clone(),
         };
         self.send(&[hello]).await?;
-        while let Some(Some(packet)) = closing.run_until_cancelled(self.packets.next()).await {
-            match packet? {
+        loop {
+            self.idle_timeout = session.idle_timeout();
+            let next = unless_idle(self.idle_timeout, self.packets.try_next());
+            let Some(packet) = closing.run_until_cancelled(next).await.unwrap_or(Ok(None))? else { return Ok(()) };
+            match packet {
                 ClientPacket::Ping => self.send(&[ServerPacket::Pong]).await?,
                 // The rest of an insert that has failed, and a cancellation that came too late.
                 ClientPacket::Data(..) | ClientPacket::Cancel => {}
                 ClientPacket::Hello { .. } => return Err(out_of_turn()),
                 ClientPacket::Query(query) => {
                     let last = match self.run(&session, query).await {
-                        Err(error) if error.code == ErrorCode::UNEXPECTED_PACKET_FROM_CLIENT => return Err(error),
+                        Err(error) if error.code == ErrorCode::UNEXPECTED_PACKET_FROM_CLIENT || error == idle() => {
+                            return Err(error);
+                        }
                         Err(error) if error != cancelled() => ServerPacket::Exception(error),
                         _ => ServerPacket::EndOfStream,
                     };
@@ -104,13 +124,12 @@ impl Connection {
                 }
             }
         }
-        Ok(())
     }
 
     async fn send(&mut self, packets: &[ServerPacket]) -> Result<()> {
         let mut bytes = Vec::new();
         packets.iter().try_for_each(|packet| packet.write(&self.link, &mut bytes))?;
-        self.output.write_all(&bytes).await?;
+        unless_idle(self.idle_timeout, async { Ok(self.output.write_all(&bytes).await?) }).await?;
         Ok(self.output.flush().await?)
     }
 
@@ -121,7 +140,7 @@ impl Connection {
 
     /// The next block of some data, with the name of its table.
     async fn receive_block(&mut self) -> Result<Option<(String, Block)>> {
-        match self.receive().await? {
+        match unless_idle(self.idle_timeout, self.receive()).await? {
             ClientPacket::Data(name, block) => Ok((!block.is_end()).then_some((name, block))),
             ClientPacket::Cancel => {
                 Err(error!(QUERY_WAS_CANCELLED, "The client cancelled the statement before sending all its rows"))
@@ -304,6 +323,15 @@ fn profile_events() -> Result<ServerPacket> {
         fail!(LOGICAL_ERROR, "A tuple parses as a tuple")
     };
     Ok(ServerPacket::ProfileEvents(Block::header(&fields)))
+}
+
+/// Waits for something that is up to the client.
+async fn unless_idle<T>(timeout: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, step).await.map_err(|_| idle())?
+}
+
+fn idle() -> Error {
+    error!(SOCKET_TIMEOUT, "The client has been idle for longer than idle_connection_timeout")
 }
 
 fn cancelled() -> Error {

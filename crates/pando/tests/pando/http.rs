@@ -187,7 +187,10 @@ fn bodies_are_compressed_both_ways() {
     let mut framed = Vec::new();
     write_frames(b"SELECT count(), sum(n) FROM t", Method::Lz4, &mut framed).unwrap();
     let reply = server.http.send("POST /?compress=1&decompress=1", &[], framed);
-    assert_eq!(std::io::read_to_string(FrameReader::new(reply.body.as_slice())).unwrap(), "6\t9\n");
+    assert_eq!(
+        std::io::read_to_string(FrameReader::new(reply.body.as_slice(), &Default::default())).unwrap(),
+        "6\t9\n"
+    );
 
     let reply = server.http.send(
         "POST /?enable_http_compression=1",

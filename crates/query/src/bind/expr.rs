@@ -2,34 +2,42 @@
 
 use itertools::Itertools;
 use pando_sql::{self as ast, ExprKind, Literal};
-use pando_types::{DataType, Error, Field, Result, Value, error, fail};
+use pando_types::{DataType, Error, Field, Result, Settings, Value, error, fail};
 
 use super::Binder;
 use super::scope::{Definition, Pending, Scope};
 use crate::plan::{Expr, Node, Slot};
-use crate::settings::PREFER_COLUMN_NAME_TO_ALIAS;
+use crate::settings::{MAX_AST_DEPTH, MAX_EXPANDED_AST_ELEMENTS, PREFER_COLUMN_NAME_TO_ALIAS};
 
 /// Aliases that each use the one before twice grow exponentially, so the expanded size is bounded, as in ClickHouse.
-const MAX_EXPANDED_NODES: usize = 500_000;
-/// Later passes recurse over expressions too, so this bounds their stacks as well.
-const MAX_EXPANDED_DEPTH: usize = 400;
-
-#[derive(Default)]
+/// Later passes recurse over expressions, so the bound on depth holds for their stacks as well.
 pub(super) struct Budget {
     nodes: usize,
     depth: usize,
+    most_nodes: usize,
+    most_depth: usize,
 }
 
 impl Budget {
-    fn spend(&mut self, nodes: usize, extra_depth: usize) -> Result<()> {
+    pub fn new(settings: &Settings) -> Self {
+        let most_depth = settings.limit(MAX_AST_DEPTH).min(ast::MAX_DEPTH);
+        Self { nodes: 0, depth: 0, most_nodes: settings.limit(MAX_EXPANDED_AST_ELEMENTS), most_depth }
+    }
+
+    pub fn spend(&mut self, nodes: usize, extra_depth: usize) -> Result<()> {
         self.nodes += nodes;
-        if self.nodes > MAX_EXPANDED_NODES {
-            fail!(TOO_BIG_AST, "With its aliases expanded, the query has more than {MAX_EXPANDED_NODES} elements");
+        if self.nodes > self.most_nodes {
+            fail!(
+                TOO_BIG_AST,
+                "With its aliases expanded, the query has more than {} elements, which is max_expanded_ast_elements",
+                self.most_nodes
+            );
         }
-        if self.depth + extra_depth > MAX_EXPANDED_DEPTH {
+        if self.depth + extra_depth > self.most_depth {
             fail!(
                 TOO_DEEP_AST,
-                "With its aliases expanded, the query nests more than {MAX_EXPANDED_DEPTH} levels deep"
+                "With its aliases expanded, the query nests more than {} levels deep, which is max_ast_depth",
+                self.most_depth
             );
         }
         Ok(())

@@ -33,6 +33,8 @@ use crate::{QueryContext, Table};
 
 /// Views and `WITH` can nest queries more deeply than the text does.
 const MAX_QUERY_DEPTH: usize = 100;
+/// What a query counts as, besides its expressions. Each use of a view or of a query in `WITH` is a new one.
+const ELEMENTS_IN_A_QUERY: usize = 20;
 
 /// A plan and the names of its columns.
 pub(crate) struct Bound {
@@ -66,6 +68,7 @@ impl Binder {
         Self {
             env: Some(env.clone()),
             ids: env.ids.clone(),
+            budget: expr::Budget::new(&settings),
             database,
             settings,
             inserted,
@@ -86,7 +89,7 @@ impl Binder {
             inserted: None,
             with: Vec::new(),
             query_depth: 0,
-            budget: expr::Budget::default(),
+            budget: expr::Budget::new(&Settings::default()),
         }
     }
 
@@ -114,6 +117,7 @@ impl Binder {
         if self.query_depth >= MAX_QUERY_DEPTH {
             fail!(TOO_DEEP_SUBQUERIES, "Subqueries and views may nest at most {MAX_QUERY_DEPTH} levels deep");
         }
+        self.budget.spend(ELEMENTS_IN_A_QUERY, 0)?;
         let (outer_with, outer_settings) = (self.with.len(), self.settings.clone());
         self.query_depth += 1;
         let bound = match query {

@@ -135,6 +135,11 @@ impl Table {
         self.spec.accumulate(&mut self.accumulators, batch, form, Groups::Each(&numbers, self.keys.len()))
     }
 
+    /// States that cannot spill are copied whole, when they grow and when they become results.
+    fn reserve_for_good(&mut self, bytes: usize) -> Result<()> {
+        self.reservation.resize(2 * bytes)
+    }
+
     /// For states that have nowhere else to go.
     fn add_all(&mut self, batches: impl IntoIterator<Item = Result<Batch>>, form: Form) -> Result<()> {
         // Measuring states may take a look at each, so it is done as their number of rows doubles.
@@ -143,7 +148,7 @@ impl Table {
             self.add(&batch?, form)?;
             if self.rows_seen >= 2 * measured_at {
                 measured_at = self.rows_seen;
-                self.reservation.resize(self.bytes())?;
+                self.reserve_for_good(self.bytes())?;
             }
         }
         Ok(())
@@ -256,7 +261,7 @@ impl Grouper {
         self.table.add(&batch, Form::Rows)?;
         let (bytes, new) = (self.table.bytes(), self.table.groups() - groups);
         if spec.keys.is_empty() {
-            return self.table.reservation.resize(bytes);
+            return self.table.reserve_for_good(bytes);
         }
         if let Some((threshold, position)) = self.top.as_ref().filter(|_| new > groups / 8) {
             threshold.offer(self.table.keys.keys()?.swap_remove(*position));

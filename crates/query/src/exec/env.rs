@@ -70,7 +70,12 @@ impl Env {
         let limit = at_most(context.settings.get(MAX_MEMORY_USAGE), resources.memory_limit);
         Self {
             threads: at_most(context.settings.get(MAX_THREADS), resources.threads),
-            memory: Memory { query: Arc::new(GreedyMemoryPool::new(limit)), server: resources.memory.clone(), limit },
+            memory: Memory {
+                query: Arc::new(GreedyMemoryPool::new(limit)),
+                server: resources.memory.clone(),
+                limit,
+                server_limit: resources.memory_limit,
+            },
             context,
             ids: Arc::default(),
             resources: resources.clone(),

@@ -10,6 +10,7 @@ pub(crate) struct Memory {
     pub query: Arc<dyn MemoryPool>,
     pub server: Arc<dyn MemoryPool>,
     pub limit: usize,
+    pub server_limit: usize,
 }
 
 /// Is given back when dropped.
@@ -39,17 +40,20 @@ impl Reservation {
             return Ok(());
         }
         query.resize(before);
-        let (purpose, limit) = (query.consumer().name(), self.memory.limit);
+        let (purpose, Memory { limit, server_limit, .. }) = (query.consumer().name(), &self.memory);
+        let setting = if limit < server_limit { "max_memory_usage" } else { "max_server_memory_usage" };
         fail!(
             MEMORY_LIMIT_EXCEEDED,
-            "The query needs more memory for {purpose} than is free, of at most {limit} bytes"
+            "The query needs more memory for {purpose} than is free, of the {limit} bytes that {setting} allows it"
         );
     }
 
-    /// For rows that could go to disk instead. They leave half of the limit to the work that cannot.
+    /// For rows that could go to disk instead. They leave half of the query's limit, and a third of the server's, to the
+    /// work that cannot.
     pub fn fits(&mut self, bytes: usize) -> bool {
-        let added = bytes.saturating_sub(self.size());
-        (added == 0 || self.memory.query.reserved() + added <= self.memory.limit / 2) && self.resize(bytes).is_ok()
+        let (added, Memory { query, server, limit, server_limit }) = (bytes.saturating_sub(self.size()), &self.memory);
+        let leaves_room = || query.reserved() + added <= limit / 2 && server.reserved() + added <= server_limit / 3 * 2;
+        (added == 0 || leaves_room()) && self.resize(bytes).is_ok()
     }
 
     pub fn free(&mut self) {

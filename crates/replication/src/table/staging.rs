@@ -4,13 +4,13 @@
 //! pushed to the peers at the same time. A small one stays in memory, to share its parts with its group.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::{join, join_all, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use pando_storage::{CompileOptions, CompiledSchema, Part, Place, Predicate, Snapshot, SnapshotPart, TableSchema};
-use pando_types::{Result, batch_of, fail};
+use pando_types::{Error, Result, batch_of, fail};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -19,8 +19,6 @@ use crate::fold::{Blocks, Change};
 use crate::identity::InsertId;
 use crate::names::{Id, PartId, PartName};
 
-/// A block of wide rows is cut short at this size, which with one block a core bounds an insert's memory.
-const BLOCK_BYTES: usize = 256 << 20;
 /// An insert larger than this gets parts of its own, however few its rows.
 const GROUPED_BYTES: usize = 4 << 20;
 
@@ -38,6 +36,8 @@ pub struct Staging {
     rows: usize,
     bytes: usize,
     blocks: Vec<oneshot::Receiver<Result<Vec<Arc<StagedPart>>>>>,
+    /// Why a block could not be staged, so that the insert need not run to its end to learn of it.
+    failure: Arc<OnceLock<Error>>,
 }
 
 /// An insert into one table, ready for [`commit`](super::commit).
@@ -147,7 +147,16 @@ impl StagedPart {
 
 impl Staging {
     pub(super) fn new(table: Arc<Table>, schema: Arc<CompiledSchema>, max_partitions: usize) -> Staging {
-        Staging { table, schema, max_partitions, batches: Vec::new(), rows: 0, bytes: 0, blocks: Vec::new() }
+        Staging {
+            table,
+            schema,
+            max_partitions,
+            batches: Vec::new(),
+            rows: 0,
+            bytes: 0,
+            blocks: Vec::new(),
+            failure: Arc::default(),
+        }
     }
 
     /// Batches must have its stored columns. The table's own may change meanwhile; the commit sees to that.
@@ -157,13 +166,17 @@ impl Staging {
 
     /// Waits only when every core is already writing a block.
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
         if batch.num_rows() == 0 {
             return Ok(());
         }
         self.rows += batch.num_rows();
         self.bytes += batch.columns().iter().map(|column| pando_storage::plain_bytes(column)).sum::<usize>();
         self.batches.push(batch);
-        if self.rows >= self.table.host.config.tuning.block_rows || self.bytes >= BLOCK_BYTES {
+        let tuning = &self.table.host.config.tuning;
+        if self.rows >= tuning.block_rows || self.bytes >= tuning.block_bytes {
             self.start_block().await;
         }
         Ok(())
@@ -174,6 +187,7 @@ impl Staging {
         let (table, schema, split) = (self.table.clone(), self.schema.clone(), self.split());
         let (sender, staged) = oneshot::channel();
         self.blocks.push(staged);
+        let failure = self.failure.clone();
         self.table.spawn(async move {
             let parts = async move {
                 let stage = |(_, batches)| table.clone().stage_part(schema.clone(), batches, slot.clone());
@@ -181,7 +195,7 @@ impl Staging {
                 drop(slot);
                 stream::iter(parts).buffered(PARTS_AT_ONCE).try_collect().await
             };
-            drop(sender.send(parts.await));
+            drop(sender.send(parts.await.inspect_err(|error: &Error| _ = failure.set(error.clone()))));
         });
     }
 

@@ -18,8 +18,11 @@ use pando_types::{Error, Result, error, fail};
 use crate::lexer::{Lexer, Token, TokenKind};
 use crate::{Expr, Position, Query, Statement, TableName};
 
-/// The most levels in a tree. Parsing, binding and printing all recurse, and this keeps them within a thread's stack.
-pub const MAX_DEPTH: usize = 256;
+/// The most levels in a tree. Parsing, binding and printing all recurse, and this keeps them within [`STACK_BYTES`].
+pub const MAX_DEPTH: usize = 1000;
+
+/// The stack for a thread that walks trees. Only the pages that are touched cost memory.
+pub const STACK_BYTES: usize = 64 << 20;
 
 /// The most tokens that one rule looks at before it takes any.
 const LOOKAHEAD: usize = 5;
@@ -36,7 +39,12 @@ pub fn parse_statement(text: impl AsRef<[u8]>) -> Result<Statement> {
 
 /// Parses a statement, putting in the parameters that have values.
 pub fn parse_statement_with(text: impl AsRef<[u8]>, parameters: &Parameters) -> Result<Statement> {
-    Parser::new(text.as_ref(), parameters).statement()
+    parse_statement_within(text, parameters, MAX_DEPTH)
+}
+
+/// The same with a limit on levels, which counts if it is below [`MAX_DEPTH`].
+pub fn parse_statement_within(text: impl AsRef<[u8]>, parameters: &Parameters, levels: usize) -> Result<Statement> {
+    Parser { max_depth: levels.min(MAX_DEPTH), ..Parser::new(text.as_ref(), parameters) }.statement()
 }
 
 pub fn parse_query(text: impl AsRef<[u8]>) -> Result<Query> {
@@ -61,6 +69,7 @@ struct Parser<'a> {
     /// The level of the node being parsed, and the lowest level in its subtree so far.
     depth: usize,
     deepest: usize,
+    max_depth: usize,
     /// Tokens' worth of subtrees that were copied, as `BETWEEN` does with its operand.
     copied: usize,
 }
@@ -69,7 +78,7 @@ impl<'a> Parser<'a> {
     fn new(text: &'a [u8], parameters: &'a Parameters) -> Self {
         let mut lexer = Lexer::new(text);
         let tokens = (0..LOOKAHEAD).map(|_| lexer.next_token()).collect();
-        Self { text, parameters, lexer, tokens, index: 0, depth: 0, deepest: 0, copied: 0 }
+        Self { text, parameters, lexer, tokens, index: 0, depth: 0, deepest: 0, max_depth: MAX_DEPTH, copied: 0 }
     }
 
     fn whole<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -220,10 +229,11 @@ impl<'a> Parser<'a> {
     }
 
     fn check_depth(&self) -> Result<()> {
-        if self.deepest > MAX_DEPTH {
+        if self.deepest > self.max_depth {
             fail!(
                 TOO_DEEP_RECURSION,
-                "The statement is nested more than {MAX_DEPTH} levels deep at {}",
+                "The statement is nested more than {} levels deep, which is max_parser_depth, at {}",
+                self.max_depth,
                 self.position()
             );
         }

@@ -64,9 +64,13 @@ fn parameters_are_values_and_never_sql() {
 
 #[test]
 fn depth_is_bounded_however_it_is_reached() {
-    let many = MAX_DEPTH * 100;
-    let stairs =
-        (0..MAX_DEPTH / 4).fold("1".to_owned(), |inner, _| format!("({inner}){}", " + 1".repeat(MAX_DEPTH / 4)));
+    let thread = std::thread::Builder::new().stack_size(pando_sql::STACK_BYTES);
+    thread.spawn(deep_statements_are_refused).unwrap().join().unwrap();
+}
+
+fn deep_statements_are_refused() {
+    let many = MAX_DEPTH * 25;
+    let stairs = (0..64).fold("1".to_owned(), |inner, _| format!("({inner}){}", " + 1".repeat(MAX_DEPTH / 4)));
     for text in [
         format!("SELECT {}1", "(".repeat(many)),
         format!("SELECT {}1", "f(".repeat(many)),

@@ -1,0 +1,53 @@
+//! How much memory the server may use, and how that is shared out.
+
+use std::path::Path;
+
+use pando_cluster::{Config, available_memory};
+use pando_formats::Limits;
+
+#[derive(Clone, Copy)]
+pub(crate) struct MemoryPlan {
+    total: usize,
+}
+
+impl MemoryPlan {
+    pub fn new(config: &Config) -> Self {
+        let most = (available_memory(Path::new("/")) as f64 * config.max_server_memory_usage_to_ram_ratio) as usize;
+        let configured = Some(config.max_server_memory_usage).filter(|&bytes| bytes > 0);
+        Self { total: configured.map_or(most, |bytes| bytes.min(most)) }
+    }
+
+    pub fn total(self) -> usize {
+        self.total
+    }
+
+    /// For what the operators of all queries hold. The rest is for blocks on their way, inserts and merges.
+    pub fn for_queries(self) -> usize {
+        self.total / 3 * 2
+    }
+
+    /// For one computed column of one block.
+    pub fn for_a_column(self) -> usize {
+        self.total / 4
+    }
+
+    /// Each core may be writing a block, which takes a few times its size, while the next one fills.
+    pub fn for_an_inserted_block(self, cores: usize) -> usize {
+        self.total / (8 * (cores + 1))
+    }
+
+    pub fn for_input(self, config: &Config) -> Limits {
+        let (usual, share) = (Limits::default(), self.total / 8);
+        Limits {
+            value_bytes: config.max_value_size.unwrap_or(usual.value_bytes.min(share)),
+            frame_bytes: config.max_frame_size.unwrap_or(usual.frame_bytes.min(share)),
+            block_bytes: self.total / 4,
+        }
+    }
+}
+
+/// Bytes of the process that are in memory.
+pub fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+}

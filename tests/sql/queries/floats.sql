@@ -31,3 +31,4 @@ SELECT id, has(xs, 0.), has([0., 1.], x), indexOf([1., -0.], x), hasAll(xs, [0.]
 SELECT id FROM samples WHERE xs IN (SELECT [0.]) ORDER BY id;
 SELECT a.id, b.id FROM samples AS a JOIN samples AS b ON a.xs = b.xs WHERE a.id < 3 ORDER BY ALL;
 SELECT argMax(id, xs), argMin(id, xs) FROM samples WHERE id > 3;
+SELECT max(xs), min(xs), max(ns), min(ns), max(pair), min(pair), argMax(id, ns), argMax(id, pair), argMax(id, x) FROM samples;

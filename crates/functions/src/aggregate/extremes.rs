@@ -142,10 +142,8 @@ impl Chosen {
     fn offer(&mut self, columns: &[ArrayRef], groups: Groups, present: Option<&BooleanBuffer>) -> Result<()> {
         let (held, winners) = (grown(&mut self.held, groups.count()), grown(&mut self.winners, groups.count()));
         let (key, mut touched) = (&columns[columns.len() - 1], Vec::new());
-        let order = crate::floats::comparator(key, key, false)?;
-        // NaN wins only where there is nothing else.
-        let is_nan = |value: &Value| value.as_f64().is_some_and(f64::is_nan);
-        let has_nan = |row: usize| key.data_type().is_floating() && is_nan(&Value::from_array(key, row));
+        // NaN, and NULL within an array, win only where there is nothing else.
+        let order = crate::floats::comparator(key, key, matches!(self.rule, Rule::Beats(Ordering::Greater)))?;
         groups.for_each(|row, group| {
             let wins = match (winners[group], self.rule) {
                 _ if present.is_some_and(|present| !present.value(row)) => false,
@@ -155,9 +153,7 @@ impl Chosen {
                 }
                 (Some(_), Rule::First) => false,
                 (Some(_), Rule::Last) => true,
-                (Some(best), Rule::Beats(better)) => {
-                    !has_nan(row) && (has_nan(best as usize) || order(row, best as usize) == better)
-                }
+                (Some(best), Rule::Beats(_)) => order(row, best as usize).is_lt(),
             };
             if wins {
                 winners[group] = Some(row as u32);
@@ -167,9 +163,7 @@ impl Chosen {
             let replaces = match (held[group].last(), self.rule) {
                 (None, _) | (_, Rule::Last) => true,
                 (_, Rule::First) => false,
-                (Some(best), Rule::Beats(better)) => {
-                    !has_nan(row) && (is_nan(best) || compare_to_value(key, row, best) == better)
-                }
+                (Some(best), Rule::Beats(better)) => compare_to_value(key, row, best, better) == better,
             };
             if replaces {
                 self.bytes -= held[group].iter().map(super::fold::value_bytes).sum::<usize>();
@@ -189,10 +183,23 @@ impl Chosen {
     }
 }
 
-fn compare_to_value(array: &ArrayRef, row: usize, value: &Value) -> Ordering {
+fn compare_to_value(array: &ArrayRef, row: usize, value: &Value, better: Ordering) -> Ordering {
     match (array.data_type(), value) {
         (Arrow::BinaryView, Value::Bytes(bytes)) => array.as_binary_view().value(row).cmp(bytes),
-        _ => Value::from_array(array, row).cmp(value),
+        _ => compare(&Value::from_array(array, row), value, better),
+    }
+}
+
+/// The order of values, except that NaN and NULL lie at the end that is not `better`.
+fn compare(a: &Value, b: &Value, better: Ordering) -> Ordering {
+    let is_missing = |value: &Value| value.is_null() || value.as_f64().is_some_and(f64::is_nan);
+    match a.as_slice().zip(b.as_slice()) {
+        Some((a, b)) => {
+            let mut members = a.iter().zip(b).map(|(a, b)| compare(a, b, better));
+            members.find(|order| order.is_ne()).unwrap_or(a.len().cmp(&b.len()))
+        }
+        None if better.is_gt() && (is_missing(a) || is_missing(b)) => b.cmp(a),
+        None => a.cmp(b),
     }
 }
 

@@ -13,7 +13,7 @@ pub(super) fn write(bits: &BooleanBuffer, out: &mut Writer) {
 
 pub(super) fn parse(input: &mut Reader, length: usize) -> Parsed<BooleanBuffer> {
     let words = length.div_ceil(64);
-    Ok(from_words(Ints::<u64>::parse(input, words)?.decode(0..words), length))
+    Ok(from_words(Ints::<u64>::parse_checked(input, words)?.decode(0..words), length))
 }
 
 fn from_words(words: Vec<u64>, length: usize) -> BooleanBuffer {

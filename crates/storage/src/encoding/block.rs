@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType as ArrowType, Decimal128Type, Float32Type, Float
 use super::floats::{self, Floats};
 use super::ints::{self, Ints};
 use super::strings::{StringWriter, Strings};
-use super::wire::{Malformed, Parsed, Reader, Writer, ensure};
+use super::wire::{LZ4_MOST_GROWTH, Malformed, Parsed, Reader, Writer, ensure};
 use super::word::Word;
 use super::{Compression, Selection, bits};
 
@@ -132,11 +132,15 @@ impl Block {
         }
         let (length, compressed) = (input.count()?, input.bytes()?);
         let bytes = match tag {
-            LZ4 => lz4_flex::block::decompress(&compressed, length).ok(),
+            LZ4 if length <= LZ4_MOST_GROWTH * compressed.len() => {
+                lz4_flex::block::decompress(&compressed, length).ok()
+            }
             ZSTD => zstd::bulk::decompress(&compressed, length).ok(),
             _ => None,
         };
-        Self::parse(Buffer::from_vec(bytes.ok_or(Malformed("a block cannot be decompressed"))?), ty, rows)
+        let mut input = Reader::new(Buffer::from_vec(bytes.ok_or(Malformed("a block cannot be decompressed"))?));
+        ensure(input.byte()? == UNWRAPPED, "a block is compressed twice")?;
+        Self::parse_array(&mut input, ty, rows)
     }
 
     fn parse_array(input: &mut Reader, ty: &ArrowType, rows: usize) -> Parsed<Self> {
@@ -146,7 +150,7 @@ impl Block {
             ArrowType::Float64 => Values::Float64(Floats::parse(input, rows)?),
             ArrowType::BinaryView => Values::Strings(Box::new(Strings::parse(input, rows)?)),
             ArrowType::List(item) => {
-                let mut offsets = Ints::<u32>::parse(input, rows)?.decode(0..rows);
+                let mut offsets = Ints::<u32>::parse_checked(input, rows)?.decode(0..rows);
                 offsets.insert(0, 0);
                 let items = ints::accumulate(&mut offsets);
                 ensure(i32::try_from(items).is_ok(), "a block's arrays have too many items")?;

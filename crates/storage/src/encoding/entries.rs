@@ -13,7 +13,7 @@ use super::prefixes::Prefixes;
 use super::selection::Selection;
 use super::strung::{PADDING, Strung, sum};
 use super::symbols::{Matcher, SymbolTable};
-use super::wire::{Malformed, Parsed, Reader, Writer, ensure};
+use super::wire::{LZ4_MOST_GROWTH, Malformed, Parsed, Reader, Writer, ensure};
 
 const RAW: u8 = 0;
 const FSST: u8 = 1;
@@ -110,10 +110,11 @@ impl Entries {
         let rest = match tag {
             RAW | FSST => Strung::parse(input, count)?,
             LZ4 => {
-                let lengths = Ints::parse(input, count)?;
+                let (lengths, compressed) = (Ints::parse_checked(input, count)?, input.bytes()?);
                 let total = sum(&lengths.decode(0..count));
+                ensure(total <= LZ4_MOST_GROWTH * compressed.len(), "LZ4 text does not match its length")?;
                 let mut text = vec![0; total + PADDING];
-                let expanded = lz4_flex::block::decompress_into(&input.bytes()?, &mut text[..total]);
+                let expanded = lz4_flex::block::decompress_into(&compressed, &mut text[..total]);
                 ensure(expanded.is_ok_and(|length| length == total), "LZ4 text does not match its length")?;
                 Strung::new(lengths, count, Buffer::from_vec(text))
             }

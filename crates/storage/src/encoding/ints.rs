@@ -105,6 +105,28 @@ pub fn append_steps<T: Word>(chunk: &[T], steps: &mut Vec<T>) {
 
 impl<T: Word> Ints<T> {
     pub fn parse(input: &mut Reader, length: usize) -> Parsed<Self> {
+        input.nested(|input| Self::parse_encoding(input, length))
+    }
+
+    /// For the numbers that a block's layout depends on, which are trusted less than its values.
+    pub fn parse_checked(input: &mut Reader, length: usize) -> Parsed<Self> {
+        let ints = Self::parse(input, length)?;
+        ensure(ints.has_valid_codes(length), "a code lies beyond its dictionary").map(|()| ints)
+    }
+
+    fn has_valid_codes(&self, length: usize) -> bool {
+        match self {
+            Self::Plain(_) | Self::Constant(_) | Self::Packed(_) | Self::Runs { .. } => true,
+            Self::Delta { steps, .. } => steps.has_valid_codes(length),
+            Self::Sparse { places, others, .. } => others.has_valid_codes(places.count_set_bits()),
+            Self::Dictionary { values, codes } => {
+                codes.has_valid_codes(length)
+                    && codes.decode(0..length).into_iter().max().is_none_or(|code| (code as usize) < values.len())
+            }
+        }
+    }
+
+    fn parse_encoding(input: &mut Reader, length: usize) -> Parsed<Self> {
         Ok(match input.byte()? {
             PLAIN => Self::Plain(input.words(length)?),
             CONSTANT => Self::Constant(input.words(1)?[0]),
@@ -116,8 +138,8 @@ impl<T: Word> Ints<T> {
             RUNS => {
                 let runs = input.count()?;
                 ensure(runs <= length, "there are more runs than rows")?;
-                let values = Self::parse(input, runs)?.decode(0..runs);
-                let mut ends = Ints::<u32>::parse(input, runs)?.decode(0..runs);
+                let values = Self::parse_checked(input, runs)?.decode(0..runs);
+                let mut ends = Ints::<u32>::parse_checked(input, runs)?.decode(0..runs);
                 ensure(accumulate(&mut ends) == length as u64, "the runs do not add up to the rows")?;
                 Self::Runs { values, ends }
             }

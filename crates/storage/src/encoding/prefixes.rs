@@ -6,7 +6,7 @@ use pando_types::kernels::append;
 use super::ints::{self, Ints};
 use super::selection::Selection;
 use super::strung::{PADDING, Strung};
-use super::wire::{Parsed, Reader, Writer};
+use super::wire::{Parsed, Reader, Writer, ensure};
 
 /// This many neighbours get one prefix.
 const GROUP: usize = 16;
@@ -54,6 +54,7 @@ impl Prefixes {
             return Ok(None);
         }
         let (numbers, count) = (Ints::parse(input, strings)?, input.count()?);
+        ensure(count <= strings, "there are more prefixes than strings")?;
         Ok(Some(Self { numbers, texts: Strung::parse(input, count)? }))
     }
 

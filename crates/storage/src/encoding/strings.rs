@@ -12,7 +12,7 @@ use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
 use super::ints::{self, renumber};
 use super::selection::Selection;
-use super::wire::{Parsed, Reader, Writer};
+use super::wire::{Parsed, Reader, Writer, ensure};
 
 /// A dictionary pays for its codes when at most this share of the rows is distinct.
 const MAX_DISTINCT_SHARE: f64 = 0.9;
@@ -107,6 +107,7 @@ impl Strings {
             0 => (rows, None),
             _ => {
                 let count = input.count()?;
+                ensure(count <= rows, "a dictionary has more entries than there are rows")?;
                 (count, Some(Codes::parse(input, rows, count)?))
             }
         };

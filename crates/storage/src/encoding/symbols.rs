@@ -47,6 +47,7 @@ impl SymbolTable {
 
     /// The `total` bytes that `codes` stand for, padded.
     pub fn expand(&self, codes: &[u8], total: usize) -> Parsed<Buffer> {
+        ensure(total <= size_of::<Symbol>() * codes.len(), "strings do not match their lengths")?;
         let mut text = Vec::with_capacity(total + 4 * PADDING);
         let length = Decompressor::new(&self.symbols, &self.lengths).decompress_into(codes, text.spare_capacity_mut());
         ensure(length == total, "strings do not match their lengths")?;

@@ -5,6 +5,10 @@ use arrow::buffer::{Buffer, ScalarBuffer};
 use super::word::Word;
 
 const ALIGNMENT: usize = 8;
+/// Far more encodings within one another than a writer makes. It bounds the parser's stack.
+const MAX_NESTING: usize = 16;
+/// LZ4 makes at most this many bytes of one.
+pub const LZ4_MOST_GROWTH: usize = 255;
 
 /// A block's bytes do not have the shape that they claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,12 +57,20 @@ impl Writer {
 pub struct Reader {
     bytes: Buffer,
     position: usize,
+    nesting: usize,
 }
 
 impl Reader {
     pub fn new(bytes: Buffer) -> Self {
         let aligned = bytes.as_ptr().align_offset(ALIGNMENT) == 0;
-        Self { bytes: if aligned { bytes } else { Buffer::from(bytes.as_slice()) }, position: 0 }
+        Self { bytes: if aligned { bytes } else { Buffer::from(bytes.as_slice()) }, position: 0, nesting: 0 }
+    }
+
+    /// Parses an encoding that may hold others.
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        ensure(self.nesting < MAX_NESTING, "encodings are nested too deeply")?;
+        self.nesting += 1;
+        parse(self).inspect(|_| self.nesting -= 1)
     }
 
     fn advance(&mut self, length: usize) -> Parsed<usize> {

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt32Array, UInt64Array};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType as Arrow, Float64Type};
-use pando_storage::encoding::{Block, BlockEncoder, Compression, Selection};
+use pando_storage::encoding::{Block, BlockEncoder, Compression, Malformed, Selection};
 use pando_types::{DataType, Error, Value};
 use rand::prelude::*;
 
@@ -203,4 +203,41 @@ fn a_block_that_is_cut_short_is_refused() {
             assert!(Block::parse(Buffer::from(&bytes[..length]), array.data_type(), 300).is_err(), "{ty} at {length}");
         }
     }
+}
+
+#[test]
+fn a_layout_that_no_writer_makes_is_refused() {
+    let refusal = |bytes: &[u8], ty| Block::parse(Buffer::from(bytes), &ty, 1).err().map(|Malformed(problem)| problem);
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let (constant, delta, dictionary) = (1, 3, 6);
+
+    let deltas_of_deltas = [words(&[delta << 16]), words(&[0, delta]).repeat(100_000)].concat();
+    assert_eq!(refusal(&deltas_of_deltas, Arrow::UInt64), Some("encodings are nested too deeply"));
+
+    // The NULLs are the sixth entry of a dictionary that has one.
+    let stray_code = words(&[1 << 8 | dictionary << 16 | 1 << 24, 0, 0, constant, 5]);
+    assert_eq!(refusal(&stray_code, Arrow::UInt64), Some("a code lies beyond its dictionary"));
+
+    let billions_of_entries = words(&[1 << 16 | 0xffff_ffff << 24, 0]);
+    assert_eq!(
+        refusal(&billions_of_entries, Arrow::BinaryView),
+        Some("a dictionary has more entries than there are rows")
+    );
+}
+
+#[test]
+fn parsing_a_changed_block_never_panics() {
+    let (mut random, mut refused) = (StdRng::seed_from_u64(5), 0);
+    // A changed length can rightly give an array billions of members.
+    for ty in TYPES.into_iter().filter(|ty| !ty.contains("Array") && !ty.contains("Map")).cycle().take(200) {
+        let (ty, mut next) = (ty.parse::<DataType>().unwrap(), numbers(&mut random));
+        let array = Value::to_array(&ty, &(0..300).map(|_| value(&ty, next(), 2)).collect::<Vec<_>>()).unwrap();
+        let clean = encoded(&array);
+        for _ in 0..50 {
+            let (mut bytes, at) = (clean.clone(), random.random_range(0..clean.len().min(64)));
+            bytes[at] = random.random_range(0..8);
+            refused += usize::from(Block::parse(Buffer::from_vec(bytes), array.data_type(), 300).is_err());
+        }
+    }
+    assert!(refused > 500, "only {refused} were refused");
 }

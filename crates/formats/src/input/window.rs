@@ -7,6 +7,8 @@ use pando_types::{Error, Result, fail};
 use crate::Options;
 
 const READ_BYTES: usize = 256 << 10;
+/// More than an error quotes of what follows it. Waiting for that much makes the message the same wherever text is cut.
+const QUOTED_BYTES: usize = 256;
 
 pub struct Window<'a> {
     /// `None` over a piece, which has all its text from the start.
@@ -181,15 +183,17 @@ impl<'a> Window<'a> {
                     self.end = self.start + length;
                     return Ok(true);
                 }
-                Err(Stop::Bad(offset, error)) => return Err(error.context(self.line(offset))),
-                Err(Stop::Incomplete) if !self.at_end => {
+                Err(Stop::Bad(offset, error)) if self.at_end || offset + QUOTED_BYTES <= text.len() => {
+                    return Err(error.context(self.line(offset)));
+                }
+                Err(_) if !self.at_end => {
                     self.read_more()?;
                     if self.input.is_none() {
                         return Ok(false);
                     }
                 }
-                Err(Stop::Incomplete) if text.is_empty() => return Ok(false),
-                Err(Stop::Incomplete) => {
+                Err(_) if text.is_empty() => return Ok(false),
+                Err(_) => {
                     self.check_length(text.len())?;
                     let line = self.line(text.len() - text.trim_ascii_start().len());
                     fail!(

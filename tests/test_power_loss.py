@@ -3,6 +3,7 @@
 The simulation in `crates/replication` does the same for replicas, whose log is on another machine.
 """
 
+import resource
 import shutil
 
 import pytest
@@ -118,3 +119,19 @@ def test_a_cut_keeps_what_was_answered_and_all_or_none_of_the_next_statement(nod
 def test_a_missing_sync_would_be_noticed(node, trace, states, unsynced):
     newest_first = reversed(power.cuts(trace, node.folder / "disk", ignoring=unsynced).items())
     assert any(mistakes(node, newest_first, states))
+
+
+def test_the_embedded_store_takes_writes_again_once_there_is_room(node, trace):
+    node.command = ["env", "--ignore-signal=XFSZ", *node.command]
+    start_on(node, ())
+    node.query(f"CREATE TABLE t {COLUMNS} ENGINE = MergeTree ORDER BY n")
+    resource.prlimit(node.child.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
+    for sql in (f"INSERT INTO t {ROWS.format(0)}", "CREATE DATABASE refused"):
+        with pytest.raises(QueryError, match="embedded store cannot write"):
+            node.query(sql)
+    resource.prlimit(node.child.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    node.query(f"INSERT INTO t {ROWS.format(10)}")
+    for _ in range(2):
+        assert (node.query("SELECT sum(n) FROM t"), node.query("EXISTS DATABASE refused")) == ("33", "0")
+        node.kill()
+        node.start()

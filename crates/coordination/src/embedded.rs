@@ -86,7 +86,7 @@ impl Store {
     fn commit(&self, session: u64, operations: Vec<Op>) -> Result<Committed> {
         let Writer { file, transaction, undo, .. } = &mut *self.writer.lock();
         if let Some(file) = file.as_mut().filter(|_| !undo.is_empty()) {
-            let cannot_write = |error| Error::Unavailable(format!("the embedded store cannot write: {error}"));
+            let cannot_write = |error| Error::Unavailable(format!("The embedded store cannot write: {error}"));
             file.write(undo, *transaction).map_err(cannot_write)?;
             undo.clear();
         }

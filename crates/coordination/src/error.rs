@@ -10,10 +10,10 @@ pub enum Error {
     #[error("{path} {kind}")]
     Conflict { index: usize, path: String, kind: Conflict },
     /// Nothing was changed. Try again later.
-    #[error("ZooKeeper is unavailable: {0}")]
+    #[error("{0}")]
     Unavailable(String),
     /// The transaction was sent and no answer came.
-    #[error("the connection to ZooKeeper was lost before it answered, so the change may or may not have been made")]
+    #[error("the coordinator did not confirm the change, so it may or may not have been made")]
     OutcomeUnknown,
     /// Nothing was changed, and trying again will not help.
     #[error("the coordinator refused the request: {0}")]

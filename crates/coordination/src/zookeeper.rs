@@ -61,7 +61,7 @@ impl ZooKeeper {
         crate::check_path(path)?;
         let mut client = self.client.clone();
         let _ = tokio::time::timeout(CONNECTION_PATIENCE, client.wait_for(Connection::is_ok).map(drop)).await;
-        client.borrow().clone().map_err(Error::Unavailable)
+        client.borrow().clone().map_err(unavailable)
     }
 }
 
@@ -226,8 +226,12 @@ fn failure(error: zk::Error) -> Error {
         NoAuth | InvalidAcl | BadArguments(_) | NoChildrenForEphemerals | QuotaExceeded | Unimplemented => {
             Error::Refused(error.to_string())
         }
-        _ => Error::Unavailable(error.to_string()),
+        _ => unavailable(error),
     }
+}
+
+fn unavailable(reason: impl std::fmt::Display) -> Error {
+    Error::Unavailable(format!("ZooKeeper is unavailable: {reason}"))
 }
 
 fn node(data: Vec<u8>, stat: zk::Stat) -> Node {

@@ -166,6 +166,41 @@ def test_views_and_other_servers_open_no_closed_database(nodes, run, t):
     assert run("capped", f"SELECT * FROM open.{t}_lax") == 452
 
 
+def test_a_change_to_a_user_reaches_the_sessions_that_are_open(nodes):
+    node = nodes[0]
+
+    def define(own="", profile="", password=PASSWORD):
+        user = f"<changing><password>{password}</password><profile>changing</profile>{own}</changing>"
+        node.configure(
+            "users.d/changing.xml", f"<profiles><changing>{profile}</changing></profiles><users>{user}</users>"
+        )
+        node.query("SYSTEM RELOAD CONFIG")
+
+    define()
+    native = clickhouse_driver.Client(HOST, node.tcp_port, user="changing", password=PASSWORD)
+    ways = [native.execute, lambda sql: node.query(sql, user="changing", password=PASSWORD, session_id="s")]
+
+    def codes(sql):
+        """The driver would log in again after an error, so a fresh statement comes before each change."""
+        outcome = [code_of(lambda: send(sql)) for send in ways]
+        define()
+        assert [code_of(lambda: send("SET max_threads = 3")) for send in ways] == [0, 0]
+        return outcome
+
+    assert codes("SELECT * FROM closed.t") == [0, 0]
+    define(USERS["guest"][0])
+    assert codes("SELECT throwIf(getSetting('max_threads') != 3)") == [0, 0]
+    for change, sql, code in [
+        ({"own": USERS["guest"][0]}, "SELECT * FROM closed.t", 291),
+        ({"profile": USERS["reader"][1]}, "TRUNCATE TABLE open.t", 164),
+        ({"own": USERS["far"][0]}, "SELECT 1", 516),
+        ({"password": "another"}, "SELECT 1", 516),
+    ]:
+        define(**change)
+        assert codes(sql) == [code, code]
+    native.disconnect()
+
+
 def test_a_confined_user_sees_only_their_own_statements(nodes):
     as_user(nodes[0], "guest", "OPTIMIZE TABLE open.t ON CLUSTER pair")
     for table in ("query_log", "processes"):

@@ -91,6 +91,13 @@ impl Config {
         self.users.get(name).filter(admits).cloned().ok_or_else(|| refusal(name))
     }
 
+    /// A user who logged in under an earlier configuration, if the same login would succeed now.
+    pub fn readmit(&self, earlier: &User, peer: Option<IpAddr>) -> Result<Arc<User>> {
+        let admits =
+            |user: &&Arc<User>| user.has_password_of(earlier) && peer.is_none_or(|ip| user.may_connect_from(ip));
+        self.users.get(&earlier.name).filter(admits).cloned().ok_or_else(|| refusal(&earlier.name))
+    }
+
     /// Checks the headers that another node made with [`Cluster::headers`].
     pub fn admit(&self, headers: &HeaderMap, peer: Option<IpAddr>) -> Result<Arc<User>> {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(unescape);

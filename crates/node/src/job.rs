@@ -78,7 +78,7 @@ impl Session {
     pub fn prepare(&self, text: &[u8], request: Request) -> Result<Job> {
         let statement = parse(text, &request.parameters, &self.settings_with(&request)?)?;
         let text = String::from_utf8_lossy(&text[..statement.data_offset().unwrap_or(text.len())]);
-        self.admit(statement, text.trim(), request, Origin::Client)
+        self.renewed()?.admit(statement, text.trim(), request, Origin::Client)
     }
 
     /// How many bytes of a request [`Self::prepare`] may need to see.

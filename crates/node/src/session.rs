@@ -27,6 +27,8 @@ pub struct Session {
 pub(crate) struct State {
     pub database: String,
     pub settings: Settings,
+    /// Whose profile the settings build on.
+    user: Arc<User>,
     pub temporary: BTreeMap<String, Arc<Relation>>,
 }
 
@@ -76,7 +78,8 @@ impl Node {
 impl Session {
     pub(crate) fn new(node: &Arc<Node>, user: Arc<User>, peer: Option<IpAddr>) -> Result<Self> {
         let database = user.default_database.clone().unwrap_or_else(|| node.config().default_database.clone());
-        let state = State { database, settings: settings::of_profile(&user.profile)?, temporary: BTreeMap::new() };
+        let settings = settings::of_profile(&user.profile)?;
+        let state = State { database, settings, user: user.clone(), temporary: BTreeMap::new() };
         Ok(Self { node: node.clone(), user, peer, state: Arc::new(Mutex::new(state)), _lease: None })
     }
 
@@ -104,6 +107,23 @@ impl Session {
         sessions.insert(key.clone(), Named { state: state.clone(), expires: None });
         drop(sessions);
         Ok(Self { state, _lease: Some(Arc::new(Lease { node: self.node.clone(), key, timeout })), ..self.clone() })
+    }
+
+    /// The session under the present configuration, so that a right which was taken away ends with the next statement.
+    pub(crate) fn renewed(&self) -> Result<Self> {
+        let (user, mut state) = (self.node.config().readmit(&self.user, self.peer)?, self.state.lock());
+        if !Arc::ptr_eq(&user, &state.user) {
+            let (given, mut settings) =
+                (settings::of_profile(&state.user.profile)?, settings::of_profile(&user.profile)?);
+            let names = given.changed().chain(state.settings.changed()).map(|(name, _)| name);
+            let chosen = names.filter(|name| given.text(name) != state.settings.text(name));
+            let setting =
+                |name: &str| Setting { name: name.to_owned(), value: state.settings.text(name).map(str::to_owned) };
+            // What the user had set stays, unless the new profile forbids any of it.
+            drop(settings::apply(&Vec::from_iter(chosen.map(setting)), &mut settings, &user.profile));
+            (state.settings, state.user) = (settings, user.clone());
+        }
+        Ok(Self { user, ..self.clone() })
     }
 
     /// The same session without its lock, for work that may outlast the reply.

@@ -51,6 +51,7 @@ pub struct Constraint {
     pub changeable_in_readonly: bool,
 }
 
+#[derive(PartialEq)]
 enum Password {
     Sha256(Vec<u8>),
     DoubleSha1(Vec<u8>),
@@ -62,6 +63,10 @@ impl User {
             Password::Sha256(digest) => digest.ct_eq(&Sha256::digest(password)).into(),
             Password::DoubleSha1(digest) => digest.ct_eq(&Sha1::digest(Sha1::digest(password))).into(),
         }
+    }
+
+    pub(crate) fn has_password_of(&self, other: &User) -> bool {
+        self.password == other.password
     }
 
     pub fn may_connect_from(&self, peer: IpAddr) -> bool {

@@ -103,7 +103,9 @@ class Clients:
         if nested:
             where = f"batch {'' if self.site.is_pando else 'GLOBAL '}IN (SELECT batch FROM {table} WHERE {where})"
         began = self.history.now()
-        reply = self.ask(node, f"SELECT {SUMMARY} FROM {table} WHERE {where} GROUP BY batch", wait_end_of_query=1)
+        sql = f"SELECT {SUMMARY} FROM {table} WHERE {where} GROUP BY batch"
+        shuffle = {"max_bytes_to_broadcast": 0} if self.site.is_pando and batches[1] % 2 else {}
+        reply = self.ask(node, sql, None, wait_end_of_query=1, **shuffle)
         if not reply:
             return None
         lines = [[int(cell) for cell in line.split("\t")] for line in reply[0].splitlines()]

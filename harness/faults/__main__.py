@@ -23,8 +23,8 @@ from harness.faults.history import NEVER, ROWS, History, Note
 from harness.faults.nemesis import FAULTS, Nemesis
 from harness.faults.site import SHARDS, Site
 
-# Root inside, whoever runs it. When the first process ends, so do the servers, the network and the disks.
-PRIVATE = "unshare --map-root-user --net --mount --pid --mount-proc --fork --kill-child"
+# Root inside, whoever runs it. When the caller ends, so do the servers, the network and the disks.
+PRIVATE = "setpriv --pdeathsig KILL unshare --map-root-user --net --mount --pid --mount-proc --fork --kill-child"
 
 
 def load_and_harm(clients: Clients, nemesis: Nemesis, seed: int, seconds: float) -> None:

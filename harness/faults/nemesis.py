@@ -203,10 +203,12 @@ class Nemesis:
         node = self._server()
         self._note("fill_disk", node)
         self._was_full.add(node)
-        while True:
+        for _ in range(100):
             with suppress(subprocess.CalledProcessError):  # more was written meanwhile
                 self.site.resize_disk(node, max(4096, shutil.disk_usage(node.folder / "data").used))
                 break
+        else:
+            raise RuntimeError("the disk cannot be made smaller")
         yield
         self.site.resize_disk(node, DISK_BYTES)
 

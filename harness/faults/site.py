@@ -84,7 +84,8 @@ class Site:
         run("ip", "rule", action, "from", source.host, "to", target.host, *match, "blackhole")
 
     def resize_disk(self, node: Node, size: int) -> None:
-        run("mount", "-o", f"remount,size={size}", node.folder / "data")
+        # The present options name the disk's owner by an id that has no meaning in here.
+        run("mount", "--options-mode", "ignore", "-o", f"remount,size={size}", node.folder / "data")
 
 
 USERS = """<yandex>

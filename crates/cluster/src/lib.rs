@@ -25,7 +25,7 @@ pub mod spool;
 mod tls;
 mod topology;
 
-pub use config::{Config, Constraint, DdlConfig, Logger, Profile, User};
+pub use config::{Config, Constraint, DdlConfig, Logger, Profile, User, machine_zone};
 pub use connections::{Connections, LoadBalancing, Transport, dial};
 pub use credentials::Secret;
 pub use machine::available_memory;

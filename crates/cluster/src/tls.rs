@@ -25,9 +25,11 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// For a program without a configuration: it trusts the system's authorities.
-    pub fn system_client() -> Result<Arc<ClientConfig>> {
-        client(&Element::empty()).map(Arc::new)
+    /// For a program without a configuration: it trusts the system's authorities and those in `ca_file`, or else anyone.
+    pub fn system_client(ca_file: Option<&Path>, trusts_all: bool) -> Result<Arc<ClientConfig>> {
+        let ca_file = ca_file.map(|file| ("caConfig", file.display().to_string()));
+        let leaves = ca_file.into_iter().chain(trusts_all.then(|| ("verificationMode", "none".to_owned())));
+        client(&Element::holding(leaves)).map(Arc::new)
     }
 
     /// The server's files are read only if it `serves` TLS: stock configurations name files that don't exist.

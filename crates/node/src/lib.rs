@@ -46,6 +46,7 @@ pub use insert::{Insertion, Receipt};
 pub use job::{Job, Request, Response};
 pub use memory::resident_bytes;
 pub use node::Node;
+pub use secrets::may_hold_password;
 pub use session::Session;
 pub use settings::{HTTP_HEADERS_PROGRESS_INTERVAL_MS, SEND_PROGRESS_IN_HTTP_HEADERS};
 pub use settings::{LOG_LEVELS, SEND_LOGS_LEVEL, is_setting};

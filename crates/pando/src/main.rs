@@ -1,6 +1,7 @@
 //! The `pando` binary: it reads the command line, opens the ports, and turns requests into a node's statements.
 
 mod allocator;
+mod client;
 mod connection;
 mod demo;
 mod http;
@@ -31,12 +32,14 @@ enum Command {
     },
     /// Runs two shards of two replicas in this process, with nothing else installed.
     Cluster(local_cluster::Arguments),
+    /// Runs statements on a server, from a prompt or a script.
+    Client(client::Arguments),
     /// Shows the health of every node, and exits with 1 if something is wrong.
     Status(status::Arguments),
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::parse_from(client::with_settings_named(std::env::args_os().collect()));
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
@@ -47,13 +50,15 @@ fn main() -> ExitCode {
         match command {
             Command::Server { config_file } => server::run(&config_file).await,
             Command::Cluster(arguments) => local_cluster::run(arguments).await,
+            Command::Client(arguments) => return Ok(client::run(arguments).await),
             Command::Status(arguments) => status::run(arguments).await,
         }
+        .map(|()| ExitCode::SUCCESS)
     });
     // Threads that still wait for a client's bytes have nothing to finish.
     runtime.shutdown_background();
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             eprintln!("pando: {}", error.message);
             ExitCode::FAILURE

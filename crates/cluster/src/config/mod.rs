@@ -280,7 +280,7 @@ fn backup_paths(root: &Element, data: &Path) -> Vec<PathBuf> {
     if paths.is_empty() { vec![data.join("backups")] } else { paths }
 }
 
-fn machine_zone() -> TimeZone {
+pub fn machine_zone() -> TimeZone {
     let linked = || {
         let target = std::fs::read_link("/etc/localtime").ok()?;
         Some(target.to_str()?.split_once("zoneinfo/")?.1.to_owned())

@@ -55,6 +55,12 @@ impl Element {
         Self { name, text, children, attributes, file: Path::new("").into(), line: 0 }
     }
 
+    /// An element that no file has, whose children have these names and texts.
+    pub fn holding<'a>(leaves: impl IntoIterator<Item = (&'a str, String)>) -> Self {
+        let leaf = |(name, text): (&str, String)| Self { name: name.to_owned(), text, ..Self::empty() };
+        Self { children: leaves.into_iter().map(leaf).collect(), ..Self::empty() }
+    }
+
     /// Reads `x.xml`, and then the files in `x.d` and `conf.d` beside it in the order of their names.
     pub fn load(file: &Path, include_from: Option<&Path>, sources: &mut Sources) -> Result<Self> {
         let mut root = Self::read(sources.note(file))?;

@@ -12,6 +12,7 @@ from pathlib import Path
 import clickhouse_connect
 import clickhouse_driver
 import pandas
+import pyarrow
 import pytest
 from chdb.session import Session
 
@@ -19,6 +20,7 @@ from harness.cluster import HOST, Cluster
 from harness.debian import server_file
 from harness.tables import create_sharded
 
+TESTS = Path(__file__).parent
 COLUMNS = """(id UInt32, name LowCardinality(Nullable(String)), tags Array(String), price Decimal(9, 2), day Date,
     at DateTime64(3, 'UTC'), key UUID, counts Map(String, Int64), kind Enum8('a' = 1, 'b' = 2), flag Bool)"""
 MOMENT = datetime.datetime(2024, 5, 6, 7, 8, 9, 123000, datetime.UTC)
@@ -55,6 +57,31 @@ def test_clickhouse_connect_with_pandas(node, t):
         assert [len(each) for each in frames] == [300, 300, 300, 100]
 
 
+def test_clickhouse_connect_with_arrow(node, t):
+    client = clickhouse_connect.get_client(host=HOST, port=node.http_port)
+    columns = "n Int64, name Nullable(String), tags Array(String), day Date32, at DateTime64(3, 'UTC')"
+    client.command(f"CREATE TABLE {t} ({columns}) ENGINE = MergeTree ORDER BY n")
+    rows = [
+        {"n": 1, "name": "één", "tags": ["x", ""], "day": MOMENT.date(), "at": MOMENT},
+        {"n": 2, "name": None, "tags": [], "day": MOMENT.date(), "at": MOMENT},
+    ]
+    client.insert_arrow(t, pyarrow.Table.from_pylist(rows))
+    assert client.query_arrow(f"SELECT * FROM {t} ORDER BY n").to_pylist() == rows
+    with client.query_arrow_stream(f"SELECT * FROM {t} ORDER BY n", settings={"max_block_size": 1}) as batches:
+        assert [batch.to_pylist() for batch in batches] == [rows[:1], rows[1:]]
+    with pytest.raises(clickhouse_connect.driver.exceptions.DatabaseError, match="CANNOT_PARSE"):
+        client.insert_arrow(t, pyarrow.table({"n": ["not a number"]}))
+
+
+def test_progress_headers_keep_a_client_waiting_past_its_timeout(node):
+    client = clickhouse_connect.get_client(host=HOST, port=node.http_port, send_receive_timeout=2, query_retries=0)
+    settings = {"send_progress_in_http_headers": 1, "http_headers_progress_interval_ms": 200}
+    assert client.query("SELECT sleep(2.5) + 7", settings=settings).first_row == (7,)
+    with pytest.raises(clickhouse_connect.driver.exceptions.DatabaseError, match="late"):
+        client.query("SELECT throwIf(sleep(0.5) = 0, 'late')", settings=settings)
+    assert client.query("SELECT 8", settings=settings).first_row == (8,)
+
+
 @pytest.mark.parametrize("compression", [False, "lz4", "zstd"])
 def test_clickhouse_driver(node, t, compression):
     create_sharded(node, t, columns=COLUMNS)
@@ -68,6 +95,53 @@ def test_clickhouse_driver(node, t, compression):
         assert [count for _, count in client.execute(sql, external_tables=wanted)] == [1, 1]
 
 
+def test_clickhouse_driver_learns_of_totals_extremes_limits_and_the_log(node, t, caplog):
+    create_sharded(node, t)
+    with clickhouse_driver.Client(HOST, node.tcp_port) as client:
+        client.execute(f"INSERT INTO {t}_all (id) SELECT number FROM numbers(1000)")
+        assert client.last_query.progress.written_rows == 1000
+        sql = f"SELECT id % 7 AS k, max(id) FROM {t}_all GROUP BY k WITH TOTALS ORDER BY k LIMIT 2"
+        with caplog.at_level("INFO", "clickhouse_driver.log"):
+            rows = client.execute(sql, settings={"extremes": 1, "send_logs_level": "debug"})
+        assert rows == [(0, 994), (1, 995), (0, 999), (0, 994), (1, 995)]
+        assert client.last_query.profile_info.rows_before_limit == 7
+        assert (client.last_query.progress.rows, client.last_query.progress.total_rows) == (1000, 1000)
+        assert sql in caplog.text and "Read 1000 rows" in caplog.text
+
+
+def test_the_progress_of_another_shard_arrives_while_it_works(node, t):
+    create_sharded(node, t, key="1")
+    node.query(f"INSERT INTO {t}_all (id) SELECT number FROM numbers(1000)")
+    with clickhouse_driver.Client(HOST, node.tcp_port) as client:
+        progress = client.execute_with_progress(f"SELECT sum(id + sleep(2)) FROM {t}_all")
+        assert list(progress).count((1000, 1000)) > 2
+
+
+def test_bfloat16_and_dictionaries_travel_as_clients_expect(node):
+    client = clickhouse_connect.get_client(host=HOST, port=node.http_port)
+    client.command("CREATE TEMPORARY TABLE halves (x BFloat16)")
+    client.insert("halves", [[1.5], [-3.140625]], ["x"], column_type_names=["BFloat16"])
+    assert client.query("SELECT x, toFloat64(x) FROM halves").result_rows == [(1.5, 1.5), (-3.140625, -3.140625)]
+    with clickhouse_driver.Client(HOST, node.tcp_port, settings={"use_numpy": True}) as driver:
+        frame = driver.query_dataframe("SELECT toLowCardinality(arrayJoin(['a', '', 'a'])) AS s")
+    assert list(frame.s) == ["a", "", "a"]
+
+
+def test_the_javascript_client(node):
+    environment = {**os.environ, "PANDO_URL": f"http://{HOST}:{node.http_port}"}
+    command = ["node", "--test", "client.test.ts"]
+    done = subprocess.run(command, cwd=TESTS / "clients/node", env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert node.query("SELECT count() FROM from_node_true") == "4"
+
+
+def test_the_rust_client(node):
+    command = [TESTS.parent / "target/clients/debug/pando-rust-client-test", f"http://{HOST}:{node.http_port}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert node.query("SELECT count() FROM from_rust_lz4") == "1000"
+
+
 def test_debians_clickhouse_client(node, t):
     def run(sql, rows=""):
         command = ["clickhouse-client", "--host", HOST, "--port", str(node.tcp_port), "--query", sql]
@@ -78,11 +152,15 @@ def test_debians_clickhouse_client(node, t):
     assert run(f"INSERT INTO {t} FORMAT CSV", "1,one\n2,\\N\n") == run(f"INSERT INTO {t} VALUES (3, '')") == (0, "")
     assert run(f"SELECT * FROM {t} ORDER BY n FORMAT Values") == (0, "(1,'one'),(2,NULL),(3,'')")
     assert run("SELECT * FROM missing") == (60, "")
+    # The client parses the rows, so it has to be told the defaults.
+    node.query(f"ALTER TABLE {t} ADD COLUMN twice String DEFAULT concat(toString(n * 2), '!')")
+    assert run(f"INSERT INTO {t} FORMAT JSONEachRow", '{"n": 4}') == (0, "")
+    assert node.query(f"SELECT twice FROM {t} WHERE n = 4") == "8!"
 
 
 def test_dbt_builds_an_incremental_model_on_a_cluster(cluster, node, t, tmp_path):
     create_sharded(node, t)
-    shutil.copytree(Path(__file__).parent / "dbt", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(TESTS / "dbt", tmp_path, dirs_exist_ok=True)
     for driver, port, rows in [
         ("http", node.http_port, "(1, '2024-01-01', 5), (2, '2024-01-02', 1)"),
         ("native", node.tcp_port, "(3, '2024-01-02', 8), (4, '2024-01-03', 2)"),
@@ -132,7 +210,7 @@ def test_what_current_clickhouse_shows_as_a_tables_definition_makes_the_same_tab
             assert node.query(sql) == str(chdb.query(sql, "TSV")).rstrip("\n"), sql
 
 
-def test_rows_move_in_from_a_real_clickhouse_server(node, t):
+def test_rows_move_in_from_and_back_to_a_real_clickhouse_server(node, t):
     columns = "(id UInt32, day Date, at DateTime, name Nullable(String), tags Array(String), price Decimal(9, 2))"
     rows = (
         "number, toDate(17000 + number % 9), 1500000000 + number, nullIf(toString(number % 5), '0'), [toString(number)]"
@@ -150,3 +228,6 @@ def test_rows_move_in_from_a_real_clickhouse_server(node, t):
                 f"INSERT INTO {t}_all SELECT * FROM remote('{HOST}:{source.tcp_port}', default.sales) WHERE {half}"
             )
         assert node.query(check.format(f"{t}_all")) == source.query(check.format("sales"))
+        source.query("TRUNCATE TABLE sales")
+        node.query(f"INSERT INTO FUNCTION remote('{HOST}:{source.tcp_port}', default.sales) SELECT * FROM {t}_all")
+        assert source.query(check.format("sales")) == node.query(check.format(f"{t}_all"))

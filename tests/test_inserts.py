@@ -5,9 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import clickhouse_driver
 import pytest
 
-from harness.cluster import QueryError, eventually
+from harness.cluster import HOST, QueryError, eventually
 from harness.tables import COLUMNS, count, create_replicated, create_sharded, insert_rows, parts, replicated_engine
 
 FAILURES = (QueryError, OSError, http.client.HTTPException)
@@ -255,3 +256,48 @@ def test_an_insert_passes_over_a_replica_that_hangs(cluster, t):
         hung.resume()
     time.sleep(1)  # it now reads the request that was given up on
     assert count(sender, f"{t}_all") == 10
+
+
+def test_rows_pass_through_a_query_by_input(cluster, t):
+    node = cluster.nodes[0]
+    create_sharded(node, t)
+    insert = f"INSERT INTO {t}_all (id, note) SELECT n * 2, upper(s) FROM input('s String, n UInt8') WHERE n > 0"
+    node.query(f"{insert} FORMAT CSV", b"a,1\nb,0\nc,2\n")
+    node.query(f"{insert} FORMAT Values ('d', 1 + 2)")
+    with clickhouse_driver.Client(HOST, node.tcp_port) as client:
+        client.execute(f"{insert} FORMAT Native", [("e", 4)])
+    # The query has what it needs long before the mistake.
+    with pytest.raises(QueryError, match="CANNOT_PARSE"):
+        node.query(f"{insert} LIMIT 1 FORMAT CSV", b"f,5\n" * 300_000 + b"g,x\n")
+    assert node.query(f"SELECT id, note FROM {t}_all ORDER BY id FORMAT Values") == "(2,'A'),(4,'C'),(6,'D'),(8,'E')"
+    for sql in ["SELECT * FROM input('n UInt8')", f"{insert} UNION ALL SELECT 1, s FROM input('s String') FORMAT CSV"]:
+        with pytest.raises(QueryError, match="INVALID_USAGE_OF_INPUT"):
+            node.query(sql)
+
+
+@pytest.mark.parametrize("function", ["cluster(main, default.{t}, id)", "remote('{0},{2}', default, {t}, id + 0)"])
+def test_rows_go_to_the_shards_that_a_function_names(cluster, t, function):
+    nodes = cluster.nodes
+    create_sharded(nodes[0], t, columns="(id UInt32, note String DEFAULT 'none', twice UInt64 MATERIALIZED id * 2)")
+    call = function.format(*(f"{HOST}:{node.tcp_port}" for node in nodes), t=t)
+    insert = f"INSERT INTO FUNCTION {call}"
+    nodes[1].query(f"{insert} (id) SELECT number FROM numbers(2)")
+    nodes[1].query(f"{insert} FORMAT JSONEachRow", b'{"id": 2, "note": "two"} {"id": 3}')
+    with pytest.raises(QueryError, match="CANNOT_PARSE"):
+        nodes[1].query(f"{insert} FORMAT CSV", b"4,four\n" * 300_000 + b"x,y\n")
+    with pytest.raises(QueryError, match="no sharding key"):
+        nodes[1].query(f"{insert.rpartition(',')[0]}) (id) VALUES (5)")
+    shards = [nodes[n].query(f"SELECT *, twice FROM {t} ORDER BY id FORMAT Values") for n in (1, 3)]
+    assert shards == ["(0,'none',0),(2,'two',4)", "(1,'none',2),(3,'none',6)"]
+    for node in nodes[2:]:
+        node.kill()
+    with pytest.raises(QueryError, match="NETWORK_ERROR"):
+        nodes[1].query(f"{insert} (id) VALUES (7)")
+
+
+def test_an_ephemeral_column_reaches_the_shards(cluster, t):
+    node = cluster.nodes[0]
+    create_sharded(node, t, columns="(id UInt32, raw String EPHEMERAL 'x', loud String MATERIALIZED upper(raw))")
+    rows = b'{"id": 0, "raw": "a"} {"id": 1, "raw": "b"} {"id": 3}'
+    node.query(f"INSERT INTO {t}_all (id, raw) FORMAT JSONEachRow", rows)
+    assert node.query(f"SELECT loud FROM {t}_all ORDER BY id").split() == ["A", "B", "X"]

@@ -17,3 +17,7 @@ SELECT (n, a) AS t, t.1, tupleElement(t, 2), CAST(t AS Tuple(x Int8, y Array(UIn
 SELECT untuple((n, 'a')), untuple(CAST((n, 1) AS Tuple(x Int8, y Int8))) AS p FROM lists;
 SELECT m['a'], m[s[1]], mapKeys(m), mapValues(m), m.keys, mapContainsKey(m, 'x'), length(m), map(n, a, 5, []), mapFromArrays(s, a), mapConcat(m, map('z', 300)) FROM lists;
 SELECT mapFilter((k, v) -> v > 1, m), mapExists((k, v) -> k = 'x', m), mapSort(m), mapSort((k, v) -> -v, m) FROM lists;
+SELECT mapFilter(x -> x.2 > 1, m), mapAll((k, v) -> v > 1, m), mapApply((k, v) -> (upper(k), v * 2), m) FROM lists;
+!SELECT mapApply((k, v) -> v, m) FROM lists;
+SELECT byteSize(*), byteSize(m) FROM lists;
+SELECT byteSize(''), byteSize(['a'], 1.5), byteSize(NULL), byteSize((1, 'a')), byteSize(CAST(NULL, 'Nullable(String)')), byteSize(toLowCardinality('ab'));

@@ -25,3 +25,8 @@ SELECT CAST(1 AS INT UNSIGNED) AS a, CAST(1 AS DOUBLE PRECISION) AS b, CAST(1 AS
 SELECT if(number = 1, (number, 'a'), NULL) AS t, t.1, t IS NULL, t = (1, 'a'), toString(t) FROM numbers(3) ORDER BY t DESC;
 SELECT if(number % 2, (number % 4, 'a'), NULL) AS t, count() FROM numbers(8) GROUP BY t;
 SELECT CAST(toDateTime(0, 'Asia/Tokyo') AS DateTime64), CAST(CAST((1, 2) AS Tuple(a UInt8, b UInt8)) AS Tuple(b UInt8, c UInt8)), toIPv6('::1.2.3.4');
+CREATE TABLE embeddings (id UInt8, x BFloat16, v Array(BFloat16)) ENGINE = MergeTree ORDER BY id;
+INSERT INTO embeddings VALUES (1, 3.14159, [0.1, -259]), (2, 1e10, []);
+INSERT INTO embeddings SELECT 3, 1.999, [toFloat32(2.7)];
+SELECT *, toFloat64(x), toString(v), x > 3, byteSize(x) FROM embeddings ORDER BY id;
+SELECT sum(x), max(x), toBFloat16('3.14159'), toBFloat16(259), toBFloat16OrNull('x') FROM embeddings WHERE id != 2;

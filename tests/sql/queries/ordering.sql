@@ -27,3 +27,8 @@ SELECT id, groupArray(id) OVER (PARTITION BY sensor ORDER BY id), ntile(2) OVER 
 SELECT sensor, count() AS c, sum(c) OVER (ORDER BY sensor) FROM readings GROUP BY sensor ORDER BY sensor;
 SELECT id FROM readings QUALIFY row_number() OVER (PARTITION BY sensor ORDER BY at DESC) = 1 ORDER BY id;
 ! SELECT id FROM readings ORDER BY missing;
+SELECT number AS n, toString(n), [n], (n, 3 - n), if(n = 1, NULL, n), NULL, if(n = 0, nan, n / 2) FROM numbers(3) ORDER BY n SETTINGS extremes = 1;
+SELECT number % 2 AS k, count() FROM numbers(5) GROUP BY k WITH TOTALS ORDER BY k SETTINGS extremes = 1;
+SELECT number FROM numbers(10) ORDER BY number LIMIT 5 SETTINGS limit = 2, offset = 4;
+SELECT number FROM numbers(100000) ORDER BY number SETTINGS limit = 3, offset = 65535;
+SELECT formatQuerySingleLine('select a+1 as b, count() from t where x and y order by a');

@@ -16,3 +16,9 @@ SELECT DISTINCT id FROM years;
 SELECT count(), max(length(s)), max(length(a)), uniqExact(e), countIf(z IS NULL) BETWEEN 1 AND 999, max(abs(d)) < 100, uniqExact(u)
 FROM (SELECT * FROM generateRandom('s String, a Array(Date), e Enum(\'x\', \'y\'), z Nullable(Int8), d Decimal(4, 2), u UUID', 1, 3, 2) LIMIT 1000);
 !SELECT * FROM generateRandom('UInt8') LIMIT 1;
+SELECT number FROM system.numbers WHERE number < 3 ORDER BY number DESC;
+SELECT number FROM system.numbers WHERE number BETWEEN 1000000000000 AND 1000000000002 OR number IN (999999999999) ORDER BY number;
+SELECT number FROM system.numbers WHERE number > 5000000000000 LIMIT 2;
+SELECT groupArray(number) FROM numbers(5, 40, 7) WHERE number > 12 AND number <= 33;
+SELECT count() FROM numbers(5, 40, 7) WHERE number > 100 OR number < -1;
+SELECT groupArray(number) FROM numbers(10) WHERE number >= 2.5 AND NOT (number > 4);

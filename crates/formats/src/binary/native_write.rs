@@ -92,14 +92,17 @@ fn nulls_as_defaults(ty: &DataType, values: &ArrayRef) -> Result<ArrayRef> {
 }
 
 fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
+    // No entry may repeat, and the first is there already: NULL, or else the type's default.
+    let first = Some(inner.default_value()).filter(|value| !value.is_null());
+    let key = |value: Value| match value {
+        Value::Null => None,
+        // Values count the two zeros as equal, and a dictionary must not.
+        Value::Float(number) => Some(Value::UInt(number.to_bits())),
+        other => Some(other),
+    };
     let (firsts, indexes) = match values.as_binary_view_opt() {
-        Some(strings) => number_distinct(strings.iter()),
-        None => number_distinct((0..values.len()).map(|row| match Value::from_array(values, row) {
-            Value::Null => None,
-            // Values count the two zeros as equal, and a dictionary must not.
-            Value::Float(number) => Some(Value::UInt(number.to_bits())),
-            other => Some(other),
-        })),
+        Some(strings) => number_distinct(strings.iter(), first.as_ref().and_then(Value::as_bytes)),
+        None => number_distinct((0..values.len()).map(|row| key(Value::from_array(values, row))), first.and_then(key)),
     };
     let width = [1, 2, 4].into_iter().find(|width| (firsts.len() as u64) < 1 << (8 * width)).unwrap_or(4usize);
     out.extend((DICTIONARY_FLAGS | u64::from(width.ilog2())).to_le_bytes());
@@ -111,9 +114,9 @@ fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Re
     Ok(())
 }
 
-/// The first row of each distinct value, and each row's index among them. Index 0 is kept for NULL.
-fn number_distinct<T: Hash + Eq>(values: impl Iterator<Item = Option<T>>) -> (Vec<u32>, Vec<u32>) {
-    let (mut known, mut firsts) = (HashMap::default(), Vec::new());
+/// The first row of each distinct value, and each row's index among them. Index 0 is kept for NULL and `first`.
+fn number_distinct<T: Hash + Eq>(values: impl Iterator<Item = Option<T>>, first: Option<T>) -> (Vec<u32>, Vec<u32>) {
+    let (mut known, mut firsts) = (HashMap::from_iter(first.map(|first| (first, 0))), Vec::new());
     let mut index = |value, row| {
         *known.entry(value).or_insert_with(|| {
             firsts.push(row);

@@ -15,6 +15,7 @@ const MAX_SLEEP: Duration = Duration::from_secs(3);
 
 pub(super) fn register(all: &mut Registry) {
     all.add_bound("one argument", &["toTypeName"]);
+    all.add_bound("one constant string", &["formatQuerySingleLine"]);
     all.add_seeing_nulls("materialize", |call| {
         call.expect(&[any]).map(|()| Kernel::identity(call.ty(0).clone()).volatile())
     });

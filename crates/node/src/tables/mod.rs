@@ -13,10 +13,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::HeaderMap;
+use itertools::Itertools;
 use pando_cluster::{Cluster, Connections};
 use pando_query::{DistributedSource, PartSource, QueryContext, Source, Table};
 use pando_replication::Freshness;
-use pando_sql::{Setting, TableFunction, TableName};
+use pando_sql::{Name, Setting, TableFunction, TableName, parse_query};
 use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, Settings, error, fail};
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -102,7 +103,7 @@ impl pando_query::Catalog for Scope {
         }
         let named = self.session.relation(name, &context.database)?;
         let relation = node.holder(named.clone())?;
-        let source = match &relation.backing {
+        let mut source = match &relation.backing {
             Backing::Parts(table) => Source::Parts(Arc::new(Parts(table.clone()))),
             Backing::Memory(table) => Source::Rows(Arc::new(table.batches())),
             Backing::Null => Source::Rows(Arc::new(Vec::new())),
@@ -127,7 +128,14 @@ impl pando_query::Catalog for Scope {
         let mut columns = relation.schema().columns.clone();
         if let crate::catalog::Kind::MaterializedView { to: Some(_), .. } = named.definition.kind {
             let stored = |own: &pando_storage::Column| columns.iter().find(|column| column.name == own.name).cloned();
-            columns = named.schema().columns.iter().filter_map(stored).collect();
+            let declared = named.schema();
+            columns = declared.columns.iter().filter_map(stored).collect();
+            // The view shows the types that it was declared with.
+            if columns.iter().any(|column| declared.column(&column.name).is_some_and(|own| own.ty != column.ty)) {
+                let names = columns.iter().map(|column| Name(&column.name)).join(", ");
+                source = Source::Merge(Arc::new(parse_query(format!("SELECT {names} FROM {}", relation.name))?));
+                columns = columns.iter().filter_map(|column| declared.column(&column.name)).cloned().collect();
+            }
         }
         Ok(Table { name, columns, source })
     }

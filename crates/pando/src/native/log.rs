@@ -49,10 +49,10 @@ fn packets(job: &Job, link: &Link, lines: impl IntoIterator<Item = (Priority, St
             ("event_time_microseconds", DataType::UInt32, now.subsec_micros().into()),
             ("host_name", DataType::String, job.node.config().display_name.as_str().into()),
             ("query_id", DataType::String, job.context.query_id.as_str().into()),
-            // Old clients look for this column under another name and type.
+            // Old clients look for this column under another name and type, and clickhouse-driver takes 0 for none.
             match link.revision >= since::SETTINGS_AS_STRINGS {
-                true => ("thread_id", DataType::UInt64, 0u8.into()),
-                false => ("thread_number", DataType::UInt32, 0u8.into()),
+                true => ("thread_id", DataType::UInt64, std::process::id().into()),
+                false => ("thread_number", DataType::UInt32, std::process::id().into()),
             },
             ("priority", DataType::Int8, (priority as i8).into()),
             ("source", DataType::String, "Pando".into()),

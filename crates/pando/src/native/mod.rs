@@ -277,7 +277,8 @@ impl Connection {
             let mut next = first;
             while let Some((_, block)) = next {
                 if block.rows() > 0 && sender.send(block).await.is_err() {
-                    break;
+                    // The insert has failed, and is about to say why.
+                    std::future::pending::<()>().await;
                 }
                 self.send(events.as_slice()).await?;
                 next = self.receive_block().await?;

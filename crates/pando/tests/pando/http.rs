@@ -221,3 +221,17 @@ fn a_form_carries_the_query_and_external_tables() {
     );
     assert_eq!(reply.text(), "13\n");
 }
+
+#[test]
+fn a_result_that_is_held_back_whole_may_outgrow_memory() {
+    let server = Server::start();
+    let send = |filter: &str| {
+        let sql = format!("SELECT repeat(toString(number % 10), 999) FROM numbers(40000) WHERE {filter}");
+        server.http.send("POST /?wait_end_of_query=1", &[], &sql)
+    };
+    let reply = send("1");
+    assert!(reply.is_whole && reply.header("X-ClickHouse-Summary").unwrap().contains(r#""result_rows":"40000""#));
+    assert_eq!(reply.body.len(), 40_000_000);
+    assert!(reply.body.chunks(1000).zip((b'0'..=b'9').cycle()).all(|(line, digit)| line[0] == digit));
+    assert_eq!(send("NOT throwIf(number = 39999)").outcome(), (500, Some(395)));
+}

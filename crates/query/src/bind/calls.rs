@@ -152,6 +152,9 @@ impl Binder {
                 Some((index, _)) => self.column(index, scope),
                 None => Ok(Expr::constant(DataType::UInt32, 0u32)),
             },
+            ("formatquerysingleline", [text]) if let Some(text) = text.as_constant().and_then(Value::as_bytes) => {
+                Ok(Expr::string(&ast::parse_statement(text)?.to_string()))
+            }
             ("shardcount", []) => Ok(Expr::constant(DataType::UInt32, scope.shard_count as u64)),
             ("timezone", []) => Ok(Expr::string(self.zone.name())),
             ("now" | "now64" | "today" | "yesterday", _) => self.clock(&lower, arguments),

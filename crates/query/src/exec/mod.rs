@@ -15,6 +15,7 @@ pub(crate) mod lanes;
 mod lengths;
 mod limit;
 mod memory;
+mod numbers;
 mod predicate;
 mod probe;
 pub(crate) mod profile;
@@ -35,14 +36,12 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 pub(crate) use lanes::Lane;
 pub(crate) use limit::BeforeLimit;
-use pando_functions::columns::Number;
 use pando_types::Result;
 pub(crate) use predicate::Translator;
 pub use predicate::required_values;
 pub(crate) use program::{Program, Sets};
 pub(crate) use top::Threshold;
 
-use crate::batch::Batch;
 use crate::distribute;
 use crate::plan::{Expr, Id, Node, Plan, Slot};
 
@@ -109,7 +108,7 @@ fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'st
             Node::Project(exprs) => return project(inputs.remove(0), exprs, wanted, sets, env).await,
             Node::Join(join) => return join::run(join, inputs, wanted, sets, env).await,
             Node::Values { batch, .. } => vec![stream::iter(batch.chunks(BATCH_ROWS).map(Ok)).boxed()],
-            Node::Numbers { start, count, step, .. } => vec![numbers(start, count.unwrap_or(u64::MAX), step, env)],
+            Node::Numbers { start, count, step, .. } => vec![numbers::lane(start, count, step, env)],
             Node::Aggregate { keys, calls } => aggregate::run(inputs.remove(0), keys, calls, env).await?,
             Node::Totals { calls, outputs } => aggregate::totals(inputs.remove(0), calls, outputs, sets, env).await?,
             Node::Sort { keys, limit: Some(limit) } if limit <= top::MAX_ROWS => {
@@ -137,7 +136,7 @@ fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'st
 }
 
 async fn filter(
-    input: Plan,
+    mut input: Plan,
     conditions: Vec<Expr>,
     wanted: Vec<Wanted>,
     sets: Sets,
@@ -155,6 +154,7 @@ async fn filter(
     if let Node::Scan(scan) = input.node {
         return scan::read(scan, conditions, wanted, sets, env).await;
     }
+    numbers::narrow(&mut input.node, &conditions, &sets, env);
     let kept: Vec<usize> = (0..wanted.len()).collect();
     let read = [wanted, Wanted::all(read_by(&input, &conditions), true)].concat();
     let filter = program::Filter::compile(&conditions, &Wanted::slots(&read), &sets, env.context.zone)?;
@@ -187,21 +187,6 @@ async fn project(
     let program = Program::compile(&exprs, &Wanted::slots(&read), &sets, env.context.zone)?;
     let coded: Vec<bool> = wanted.iter().map(|wanted| wanted.coded).collect();
     Ok(lanes::map(execute_for(input, read, env).await?, move |batch| program.run_coded(&batch, &coded)))
-}
-
-/// In one lane, since users count on their order.
-fn numbers(start: u64, count: u64, step: u64, env: &Env) -> Lane {
-    let progress = env.context.progress.clone();
-    progress.expect_rows(if count == u64::MAX { 0 } else { count });
-    // Small batches first, so that a LIMIT doesn't pay for a large one.
-    let mut done = 0;
-    lanes::from_iter(std::iter::from_fn(move || {
-        let rows = (count - done).min(done.clamp(1024, BATCH_ROWS as u64 / 4));
-        let numbers = (done..done + rows).map(|index| start.wrapping_add(index.wrapping_mul(step))).collect();
-        done += rows;
-        progress.add_read(rows, 8 * rows);
-        (rows > 0).then(|| Ok(Batch { columns: vec![u64::array(numbers)], rows: rows as usize }))
-    }))
 }
 
 async fn union(inputs: Vec<Plan>, env: &Arc<Env>) -> Result<Vec<Lane>> {

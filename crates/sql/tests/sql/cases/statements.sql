@@ -75,3 +75,6 @@ use db
 set a = 1, b = 'x', c = -0.5, d = default
 backup table t as db.u, database a as b except tables x, a.y, view v on cluster main to File('it''s') settings structure_only = 1
 restore all from File('b')
+create table t (a UInt8, e String ephemeral, f String ephemeral 'x', constraint c check a > 0, projection p (select a order by (a, e))) engine = MergeTree order by a
+alter table t add constraint if not exists c assume a < 9, drop constraint d, add projection p (select sum(a) group by b) first, materialize projection p in partition 1, drop projection if exists q
+insert into t select a + 1 from input('a UInt8') format CSV

@@ -2,14 +2,17 @@
 
 import hashlib
 import http.client
+import os
 import struct
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from urllib.parse import unquote
+from urllib.request import urlopen
 
 import clickhouse_driver
 import pytest
 
-from harness.cluster import HOST, Cluster, QueryError, eventually
+from harness.cluster import HOST, Cluster, QueryError, eventually, server_command
 from harness.tables import count, create_replicated, insert_rows, replicated_engine, znodes
 
 PASSWORD = "hunter 2"
@@ -306,6 +309,43 @@ def test_by_default_the_ports_are_on_loopback_and_the_shared_key_is_hidden():
             addresses = {address for address, number in listening if int(number, 16) == port}
             assert addresses and addresses <= loopback
         eventually(lambda: znodes(node, "/clickhouse/pando").get("interserver_key"), "[HIDDEN]")
+
+
+def test_a_table_and_a_folder_that_clickhouse_made_are_refused_and_left_alone():
+    pair = Cluster(size=2)
+    ours, theirs = pair.nodes
+    pando, clickhouse = theirs.command, [*server_command("clickhouse"), theirs.command[-1]]
+    theirs.command = clickhouse
+    with pair:
+        create_replicated([theirs], "t")
+        insert_rows(theirs, "t", 0, 5)
+        with pytest.raises(QueryError, match="not made by Pando. Give the table a ZooKeeper path of its own"):
+            create_replicated([ours], "t")
+        theirs.kill()
+        theirs.command = pando
+        with pytest.raises(AssertionError, match="Point <path> at an empty one"):
+            theirs.start()
+        theirs.kill()
+        theirs.command = clickhouse
+        theirs.start()
+        assert count(theirs, "t") == 5
+
+
+def test_replication_and_pings_go_on_while_queries_hold_every_thread(nodes, t):
+    idle, busy = nodes
+    create_replicated(nodes, t)
+    session = f"SELECT ephemeralOwner FROM system.zookeeper WHERE path = '/clickhouse/tables/01/{t}/active'"
+    before, disk = idle.query(session), busy.folder / "data/store"
+    held, threads = set(disk.glob("*/parts/*")), len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(3 * threads) as pool:
+        # Together they outlast the session's timeout.
+        sleeps = [pool.submit(busy.query, "SELECT sleepEachRow(3) FROM numbers(1)") for _ in range(3 * threads)]
+        wait(sleeps, return_when=FIRST_COMPLETED)
+        insert_rows(idle, t, 0, 1)
+        assert set(disk.glob("*/parts/*")) - held
+        assert urlopen(f"http://{HOST}:{busy.http_port}/ping").read() == b"Ok.\n"
+        assert not all(sleep.done() for sleep in sleeps)
+    assert idle.query(session) == before
 
 
 @pytest.mark.parametrize(

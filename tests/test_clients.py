@@ -17,7 +17,6 @@ import pytest
 from chdb.session import Session
 
 from harness.cluster import HOST, Cluster
-from harness.debian import server_file
 from harness.tables import create_sharded
 
 TESTS = Path(__file__).parent
@@ -218,7 +217,6 @@ def test_rows_move_in_from_and_back_to_a_real_clickhouse_server(node, t):
     check = "SELECT count(), sum(id), uniqExact(day), max(at), count(name), max(tags), toInt64(sum(price)) FROM {}"
     old = Cluster("clickhouse", size=1)
     (source,) = old.nodes
-    source.command[0] = str(server_file("/usr/sbin/clickhouse-server"))
     with old:
         source.query(f"CREATE TABLE sales {columns} ENGINE = MergeTree() PARTITION BY day ORDER BY id")
         source.query(f"INSERT INTO sales SELECT {rows}, toDecimal32('1.25', 2) FROM numbers(200000)")

@@ -9,10 +9,12 @@ use async_trait::async_trait;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use pando_cluster::{Cluster, Connections};
-use pando_query::{Catalog, Engine, EngineConfig, PartSource, QueryContext, Source, Table};
+use pando_query::{BatchStream, Catalog, Engine, EngineConfig, PartSource, QueryContext, RowSource, Source, Table};
 use pando_sql::{Setting, TableFunction, TableName};
-use pando_storage::{CompiledSchema, Disk, MemoryDisk, Place, Snapshot, SnapshotPart, TableSchema, write_part};
-use pando_types::{Result, Settings, TimeZone, arrow_schema};
+use pando_storage::{
+    CompiledSchema, Disk, MemoryDisk, Place, Predicate, Snapshot, SnapshotPart, TableSchema, write_part,
+};
+use pando_types::{Field, Result, Settings, TimeZone, arrow_schema};
 
 use crate::tables::RandomTable;
 
@@ -35,7 +37,8 @@ impl Engines {
         let config =
             EngineConfig { threads: 3, memory_limit: 1 << 30, spill_folder: std::env::temp_dir(), zone: TimeZone::UTC };
         let ours = Engine::new(config).unwrap();
-        let catalog = Tables(tables.iter().map(|table| (table.name, stored(table, &ours))).collect());
+        let faulty = ("faulty", Table::of_fields(&tables[0].fields, Source::Rows(Arc::new(Faulty))));
+        let catalog = Tables(tables.iter().map(|table| (table.name, stored(table, &ours))).chain([faulty]).collect());
         Self { ours, catalog: Arc::new(catalog), tables }
     }
 
@@ -113,6 +116,16 @@ impl PartSource for Parts {
 
     async fn snapshot(&self, _: &QueryContext) -> Result<Snapshot> {
         Ok(self.0.clone())
+    }
+}
+
+/// Has a bug.
+struct Faulty;
+
+#[async_trait]
+impl RowSource for Faulty {
+    async fn read(&self, _: &[Field], _: &Predicate, _: &QueryContext) -> Result<BatchStream> {
+        Ok(Box::pin(futures::stream::poll_fn(|_| panic!("this table cannot be read"))))
     }
 }
 

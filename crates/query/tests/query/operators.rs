@@ -155,3 +155,18 @@ async fn what_cannot_spill_fails_at_the_limit_and_gives_its_memory_back() {
     assert_eq!(refused.code, ErrorCode::MEMORY_LIMIT_EXCEEDED);
     assert_eq!(engines.select("SELECT a_text FROM a ORDER BY a_text", SPILLING).await.unwrap().num_rows(), 300_000);
 }
+
+#[tokio::test]
+async fn a_panic_fails_only_its_own_query() {
+    let engines = Engines::new(vec![random_table("a", 0, 300, 20)]);
+    for sql in [
+        "SELECT * FROM faulty",
+        "SELECT a_text, count() FROM faulty GROUP BY a_text",
+        "SELECT * FROM faulty ORDER BY a_id",
+        "SELECT count() FROM a JOIN faulty USING a_id",
+        "SELECT count() FROM a WHERE a_id IN (SELECT a_id FROM faulty)",
+    ] {
+        assert_eq!(engines.select(sql, 0).await.unwrap_err().code, ErrorCode::LOGICAL_ERROR, "{sql}");
+        assert_eq!(engines.select("SELECT * FROM a", 0).await.unwrap().num_rows(), 300);
+    }
+}

@@ -143,7 +143,9 @@ impl Node {
     pub async fn finish_work_for_peers(&self) {
         self.peer_tasks.close();
         self.peer_tasks.wait().await;
-        while !self.processes.running().is_empty() {
+        // Inserts keep arriving, and might never leave the list empty.
+        let now = Instant::now();
+        while self.processes.running().iter().any(|process| process.tally.began <= now) {
             sleep(Duration::from_millis(10)).await;
         }
     }

@@ -5,6 +5,9 @@ use std::path::Path;
 use pando_cluster::{Config, available_memory};
 use pando_formats::Limits;
 
+/// For the program itself, its threads and its connections. It is set aside before anything is shared out.
+const BASE_BYTES: usize = 96 << 20;
+
 #[derive(Clone, Copy)]
 pub(crate) struct MemoryPlan {
     total: usize,
@@ -21,27 +24,35 @@ impl MemoryPlan {
         self.total
     }
 
+    fn shared(self) -> usize {
+        self.total - BASE_BYTES.min(self.total / 2)
+    }
+
     /// For what the operators of all queries hold. The rest is for blocks on their way, inserts and merges.
     pub fn for_queries(self) -> usize {
-        self.total / 3 * 2
+        self.shared() / 3 * 2
     }
 
     /// For one computed column of one block.
     pub fn for_a_column(self) -> usize {
-        self.total / 4
+        self.shared() / 4
     }
 
     /// Each core may be writing a block, which takes a few times its size, while the next one fills.
     pub fn for_an_inserted_block(self, cores: usize) -> usize {
-        self.total / (8 * (cores + 1))
+        self.shared() / (8 * (cores + 1))
+    }
+
+    pub fn for_a_merge(self) -> usize {
+        self.shared() / 4
     }
 
     pub fn for_input(self, config: &Config) -> Limits {
-        let (usual, share) = (Limits::default(), self.total / 8);
+        let (usual, share) = (Limits::default(), self.shared() / 8);
         Limits {
             value_bytes: config.max_value_size.unwrap_or(usual.value_bytes.min(share)),
             frame_bytes: config.max_frame_size.unwrap_or(usual.frame_bytes.min(share)),
-            block_bytes: self.total / 4,
+            block_bytes: self.shared() / 4,
         }
     }
 }

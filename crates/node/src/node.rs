@@ -99,7 +99,7 @@ impl Node {
             network: network.clone(),
             environment: Arc::new(RealEnvironment),
             address: exchange.map(|address| address.to_string()).unwrap_or_default(),
-            tuning: Tuning { block_bytes, ..Tuning::default() },
+            tuning: Tuning { block_bytes, merge_bytes: memory.for_a_merge(), ..Tuning::default() },
         });
         let node = Arc::new(Self {
             engine,

@@ -74,6 +74,8 @@ pub struct Tuning {
     pub block_rows: usize,
     /// A block of wide rows is cut short at this size, which with one block a core bounds an insert's memory.
     pub block_bytes: usize,
+    /// A merge takes no more parts than this holds a block of, though always two.
+    pub merge_bytes: usize,
 }
 
 impl Default for Tuning {
@@ -84,6 +86,7 @@ impl Default for Tuning {
             grouped_rows: 1 << 15,
             block_rows: 1 << 20,
             block_bytes: 256 << 20,
+            merge_bytes: usize::MAX,
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct Candidate {
     pub bytes: u64,
     /// Seconds since it was logged.
     pub age: u32,
+    /// The share of a merge's memory that it would take.
+    pub memory: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,17 +40,23 @@ pub enum Urgency {
     Requested,
 }
 
+/// How many of these parts, whichever they are, fit in one merge.
+pub fn most_sources(parts: &[Candidate]) -> usize {
+    (parts.iter().map(|part| part.memory).fold(0.0, f64::max).recip() as usize).clamp(2, MAX_SOURCES)
+}
+
 /// The neighbours to merge in one partition. `None` stands for a part that is not available for merging.
 pub fn choose_merge(parts: &[Option<Candidate>], urgency: Urgency) -> Option<Range<usize>> {
     let crowding = (parts.len() as f64 - FEW_PARTS) / (MANY_PARTS - FEW_PARTS);
     let any_will_do = urgency == Urgency::Requested || parts.len() > CROWDED_PARTS;
     let mut best: Option<(f64, Range<usize>)> = None;
     for start in 0..parts.len() {
-        let (mut total, mut largest, mut youngest) = (0, 0, u32::MAX);
+        let (mut total, mut largest, mut youngest, mut memory) = (0, 0, u32::MAX, 0.0);
         for (index, part) in parts[start..].iter().take(MAX_SOURCES).map_while(|part| *part).enumerate() {
             let weight = part.bytes.max(PART_OVERHEAD_BYTES);
             (total, largest, youngest) = (total + weight, largest.max(weight), youngest.min(part.age));
-            if total > MAX_RESULT_BYTES {
+            memory += part.memory;
+            if total > MAX_RESULT_BYTES || memory > 1.0 && index >= 2 {
                 break;
             }
             let relaxation = crowding.max(f64::from(youngest) / SETTLED_AGE).clamp(0.0, 1.0);

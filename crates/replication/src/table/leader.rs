@@ -16,9 +16,10 @@ use super::queue::Way;
 use super::{Activity, Inner, Table};
 use crate::exchange::Ask;
 use crate::fold::{Change, MergeKind, PartRecord};
+use crate::host::Host;
 use crate::layout::STATE_MAGIC;
 use crate::names::{PartId, PartName};
-use crate::planner::{Candidate, MAX_SOURCES, Urgency, choose_merge};
+use crate::planner::{Candidate, MAX_SOURCES, Urgency, choose_merge, most_sources};
 use crate::sealed::seal;
 
 /// Between rounds of planning, so that a stream of small inserts is merged many parts at a time.
@@ -135,7 +136,7 @@ impl Table {
                     .find(|root| schema.as_ref().is_ok_and(|schema| has_expired_rows(inner, schema, root, now)))
                     .map(|root| vec![root.name.clone()])
             };
-            best_merge(inner, &roots, now, Urgency::Background).or_else(expired)
+            best_merge(inner, &roots, &self.host, Urgency::Background).or_else(expired)
         });
         chosen.take(room).collect()
     }
@@ -217,7 +218,7 @@ impl Table {
                             .collect(),
                     ));
                 }
-                let merges = requested_merges(inner, &to_do, whole, self.host.now());
+                let merges = requested_merges(inner, &to_do, whole, &self.host);
                 for (sources, is_whole) in merges {
                     planned.push((
                         merge(inner, sources, MergeKind { cleanup: request.cleanup && is_whole, ..kind.clone() }),
@@ -246,28 +247,27 @@ fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecor
     roots.chunk_by(|root| &root.name.partition).into_iter().map(|(_, roots)| roots.collect()).collect()
 }
 
-fn candidate(inner: &Inner, root: &PartRecord, now: u32) -> Option<Candidate> {
+fn candidate(inner: &Inner, root: &PartRecord, host: &Host) -> Option<Candidate> {
     let part = inner.sound(root.id).filter(|_| root.pending.is_empty())?;
-    Some(Candidate { bytes: part.bytes(), age: now.saturating_sub(root.created) })
+    let memory = part.block_bytes() as f64 / host.config.tuning.merge_bytes as f64;
+    Some(Candidate { bytes: part.bytes(), age: host.now().saturating_sub(root.created), memory })
 }
 
-fn best_merge(inner: &Inner, roots: &[&PartRecord], now: u32, urgency: Urgency) -> Option<Vec<PartName>> {
-    let candidates = Vec::from_iter(roots.iter().map(|root| candidate(inner, root, now)));
+fn best_merge(inner: &Inner, roots: &[&PartRecord], host: &Host, urgency: Urgency) -> Option<Vec<PartName>> {
+    let candidates = Vec::from_iter(roots.iter().map(|root| candidate(inner, root, host)));
     choose_merge(&candidates, urgency).map(|chosen| roots[chosen].iter().map(|root| root.name.clone()).collect())
 }
 
 /// The sources of each merge, and whether they are all of their partition. Unless partitions are wanted `whole`, one
 /// merge is enough.
-fn requested_merges(inner: &Inner, to_do: &[String], whole: bool, now: u32) -> Vec<(Vec<PartName>, bool)> {
+fn requested_merges(inner: &Inner, to_do: &[String], whole: bool, host: &Host) -> Vec<(Vec<PartName>, bool)> {
     let mut merges = Vec::new();
     for roots in to_do.iter().map(|partition| Vec::from_iter(inner.state.partition(partition))) {
-        if !roots.iter().all(|root| candidate(inner, root, now).is_some())
-            || merges.len() * MAX_SOURCES > PARTS_PER_ENTRY
-        {
-            continue;
-        }
-        let chunks = roots.chunks(MAX_SOURCES).map(|chunk| Vec::from_iter(chunk.iter().map(|root| root.name.clone())));
-        merges.extend(chunks.map(|sources| (sources, roots.len() <= MAX_SOURCES)));
+        let candidates: Option<Vec<_>> = roots.iter().map(|root| candidate(inner, root, host)).collect();
+        let Some(candidates) = candidates.filter(|_| merges.len() * MAX_SOURCES <= PARTS_PER_ENTRY) else { continue };
+        let most = most_sources(&candidates);
+        let chunks = roots.chunks(most).map(|chunk| Vec::from_iter(chunk.iter().map(|root| root.name.clone())));
+        merges.extend(chunks.map(|sources| (sources, roots.len() <= most)));
     }
     if whole { merges } else { merges.into_iter().filter(|(sources, _)| sources.len() > 1).take(1).collect() }
 }

@@ -95,6 +95,11 @@ impl Part {
         self.meta.columns.keys().map(|&id| self.column_bytes(id).1).sum()
     }
 
+    /// The mean size of a block's rows before encoding, which is the most that a merge holds of the part.
+    pub fn block_bytes(&self) -> u64 {
+        self.uncompressed_bytes() / (self.meta.block_starts.len() as u64 - 1).max(1)
+    }
+
     /// A column's size on disk, and before encoding.
     pub fn column_bytes(&self, id: ColumnId) -> (u64, u64) {
         let blocks = self.meta.columns.get(&id).map_or(&[][..], |column| &column.blocks);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use pando_types::{DataType, ErrorCode, Result};
 use parking_lot::Mutex;
@@ -30,10 +30,15 @@ pub struct Source {
     pub name: String,
     pub pending: Vec<Arc<Plan>>,
     /// Each column's latest blocks, still encoded, where several spans will read the same block.
-    recent: Option<Mutex<HashMap<ColumnId, NumberedBlocks>>>,
+    recent: Option<Mutex<HashMap<ColumnId, Recent>>>,
 }
 
-type NumberedBlocks = VecDeque<(usize, Arc<Block>)>;
+#[derive(Default)]
+struct Recent {
+    blocks: VecDeque<(usize, Arc<Block>)>,
+    /// The blocks whose last rows have been read. Keeping those would hold one of every part until the merge ends.
+    passed: HashSet<usize>,
+}
 
 impl Source {
     pub fn new(schema: &Arc<CompiledSchema>, part: SnapshotPart, share_blocks: bool) -> Result<Arc<Self>> {
@@ -53,19 +58,20 @@ impl Source {
             && !self.pending.iter().any(|plan| plan.may_change(column.id))
     }
 
-    fn block(&self, id: ColumnId, block: usize) -> Result<Arc<Block>> {
+    /// `is_last` says that the reader's rows reach the block's end.
+    fn block(&self, id: ColumnId, block: usize, is_last: bool) -> Result<Arc<Block>> {
         let Some(recent) = &self.recent else { return self.load(id, block) };
-        if let Some((_, found)) =
-            recent.lock().get(&id).and_then(|blocks| blocks.iter().find(|(number, _)| *number == block))
-        {
-            return Ok(found.clone());
-        }
-        let loaded = self.load(id, block)?;
+        let find = |recent: &Recent| Some(recent.blocks.iter().find(|(number, _)| *number == block)?.1.clone());
+        let found = recent.lock().get(&id).and_then(find);
+        let loaded = found.map_or_else(|| self.load(id, block), Ok)?;
         let mut recent = recent.lock();
-        let blocks = recent.entry(id).or_default();
+        let Recent { blocks, passed } = recent.entry(id).or_default();
+        passed.extend(is_last.then_some(block));
         blocks.retain(|(number, _)| *number != block);
-        blocks.truncate(SHARED_BLOCKS - 1);
-        blocks.push_front((block, loaded.clone()));
+        if !passed.contains(&block) {
+            blocks.truncate(SHARED_BLOCKS - 1);
+            blocks.push_front((block, loaded.clone()));
+        }
         Ok(loaded)
     }
 
@@ -109,6 +115,7 @@ impl Span {
         let mut reader = SpanReader {
             source: self.source.clone(),
             block,
+            ends_block: self.granules.end == whole.end,
             range: 0..meta.rows_in(whole.clone()),
             alive: None,
             rows: meta.rows_in(whole.clone()),
@@ -138,6 +145,7 @@ pub enum Change {
 pub struct SpanReader {
     source: Arc<Source>,
     block: usize,
+    ends_block: bool,
     /// Rows of the block.
     range: Range<usize>,
     /// Which rows of the range remain, if not all.
@@ -212,7 +220,7 @@ impl SpanReader {
         if let Some(block) = self.loaded.lock().get(&id) {
             return Ok(block.clone());
         }
-        let block = self.source.block(id, self.block)?;
+        let block = self.source.block(id, self.block, self.ends_block)?;
         self.loaded.lock().insert(id, block.clone());
         Ok(block)
     }

@@ -30,8 +30,14 @@ pub const NODES: usize = 3;
 pub const COORDINATOR: usize = NODES;
 pub const TABLES: [&str; 2] = ["source", "view"];
 pub const SESSION_TIMEOUT: Duration = Duration::from_millis(1500);
-const TUNING: Tuning =
-    Tuning { log_entries: 8, snapshot_piece_bytes: 700, grouped_rows: 3, block_rows: 3, block_bytes: 1 << 20 };
+const TUNING: Tuning = Tuning {
+    log_entries: 8,
+    snapshot_piece_bytes: 700,
+    grouped_rows: 3,
+    block_rows: 3,
+    block_bytes: 1 << 20,
+    merge_bytes: usize::MAX,
+};
 
 pub struct World {
     pub store: Arc<Store>,

@@ -30,3 +30,7 @@ INSERT INTO embeddings VALUES (1, 3.14159, [0.1, -259]), (2, 1e10, []);
 INSERT INTO embeddings SELECT 3, 1.999, [toFloat32(2.7)];
 SELECT *, toFloat64(x), toString(v), x > 3, byteSize(x) FROM embeddings ORDER BY id;
 SELECT sum(x), max(x), toBFloat16('3.14159'), toBFloat16(259), toBFloat16OrNull('x') FROM embeddings WHERE id != 2;
+
+CREATE TABLE unquoted (d Date, t DateTime('UTC'), ts Array(DateTime('UTC'))) ENGINE = Memory;
+INSERT INTO unquoted VALUES (2024-03-01, 20240301, [20240301]), (20240301, 1700000000, [1700000000]), (19000, '20240301', []);
+SELECT * FROM unquoted;

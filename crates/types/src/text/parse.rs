@@ -123,6 +123,10 @@ impl Literals<'_> {
             _ if ty.is_time() && word.len() > 12 && word.iter().all(u8::is_ascii_digit) => {
                 Err(cannot_parse(ErrorCode::CANNOT_PARSE_DATETIME, word, ty))
             }
+            // Without quotes, 20240301 is a number and 2024-03-01 a subtraction.
+            _ if ty.is_date_or_time() && parse_date(word).is_ok() => {
+                Err(cannot_parse(ErrorCode::CANNOT_PARSE_DATE, word, "a date, which needs quotes here"))
+            }
             _ => {
                 self.rest = after;
                 parse_value(ty, word, self.zone)

@@ -73,6 +73,8 @@ impl Parser<'_> {
         if self.eat("AS") {
             self.table_origin(&mut create)?;
         }
+        // Without a query, the table is empty anyway.
+        create.empty &= create.query.is_some();
         if create.query.is_none() && !matches!(create.kind, TableKind::Table | TableKind::Temporary) {
             return Err(self.expected("AS SELECT"));
         }

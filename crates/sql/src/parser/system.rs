@@ -46,8 +46,8 @@ impl Parser<'_> {
             SystemCommand::ReloadConfig
         } else if self.at("DROP")
             && let Some(cache) = (2..=3).find(|&ahead| self.is(ahead, "CACHE"))
+            && let Some(words) = (1..cache).map(|ahead| self.word(ahead)).collect::<Option<Vec<_>>>()
         {
-            let words: Vec<_> = (1..cache).filter_map(|ahead| self.word(ahead)).collect();
             (0..=cache).for_each(|_| self.advance());
             SystemCommand::DropCache(words.join(" ").to_ascii_uppercase())
         } else {

@@ -104,7 +104,7 @@ fn damaged_statements_fail_cleanly_or_still_round_trip() {
         damaged.splice(at..end, words.sample(&mut random, count).copied());
         let text = damaged.join(" ");
         if let Ok(statement) = parse_statement(&text)
-            && matches!(statement.kind, StatementKind::Query(_))
+            && !matches!(statement.kind, StatementKind::Insert(_))
         {
             assert_eq!(parse_statement(statement.to_string()), Ok(statement), "{text}");
         }

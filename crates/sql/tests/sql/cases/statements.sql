@@ -78,3 +78,4 @@ restore all from File('b')
 create table t (a UInt8, e String ephemeral, f String ephemeral 'x', constraint c check a > 0, projection p (select a order by (a, e))) engine = MergeTree order by a
 alter table t add constraint if not exists c assume a < 9, drop constraint d, add projection p (select sum(a) group by b) first, materialize projection p in partition 1, drop projection if exists q
 insert into t select a + 1 from input('a UInt8') format CSV
+create table t engine = Memory empty as other

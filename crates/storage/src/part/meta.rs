@@ -95,6 +95,27 @@ impl Meta {
         columns.chain(&self.indexes).map(|(id, extents)| (*id, extents.as_slice()))
     }
 
+    /// Whether its lists fit one another, as readers take for granted.
+    fn is_consistent(&self) -> bool {
+        let (Some(0), Some(0), Some(&granules)) =
+            (self.granule_starts.first(), self.block_starts.first(), self.block_starts.last())
+        else {
+            return false;
+        };
+        let (granules, blocks) = (granules as usize, self.block_starts.len() - 1);
+        self.granules() == granules
+            && self.granule_starts.is_sorted()
+            && self.block_starts.is_sorted()
+            && self.marks.len() == granules + usize::from(granules > 0)
+            && self.marks.iter().all(|mark| mark.len() == self.marks[0].len())
+            && self.columns.values().all(|column| column.granules.len() == granules)
+            && self.streams().all(|(_, extents)| extents.len() == blocks)
+            && self
+                .streams()
+                .flat_map(|(_, extents)| extents)
+                .all(|it| it.offset.checked_add(it.length.into()).is_some())
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = postcard::to_vec(self).expect("a part's description can be serialised");
         let footer =
@@ -125,7 +146,8 @@ impl Meta {
                 footer.version
             );
         }
-        Ok((postcard::from_bytes(&bytes).map_err(|_| damaged("its description cannot be read"))?, size - start))
+        let meta = postcard::from_bytes(&bytes).ok().filter(Self::is_consistent);
+        Ok((meta.ok_or_else(|| damaged("its description cannot be read"))?, size - start))
     }
 }
 

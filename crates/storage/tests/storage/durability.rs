@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use pando_storage::*;
-use pando_types::ErrorKind;
+use pando_types::{ErrorCode, ErrorKind};
 
 use crate::fixture::*;
 
@@ -98,4 +98,31 @@ fn a_stream_that_is_damaged_or_cut_short_leaves_nothing() {
         }
         assert_eq!(table.disk.list("/".as_ref()).unwrap(), before);
     }
+}
+
+#[test]
+fn a_description_that_contradicts_itself_is_refused_even_with_the_right_checksum() {
+    let [mut table, _] = tables();
+    let clean = table.disk.read(&table.parts[0].part.path()).unwrap().to_vec();
+    let footer = clean.len() - 24;
+    let description = footer - usize::from_le_bytes(*clean[footer..].first_chunk().unwrap())..footer;
+    let by_key = Predicate::Test(Subject::Column("k".into()), Test::In([7u8.into()].into()));
+    let mut refused = 0;
+    for (at, byte) in description.clone().cartesian_product(0..4) {
+        let (mut bytes, place) = (clean.clone(), table.place());
+        bytes[at] = byte;
+        let checksum = checksum(1, &bytes[description.clone()]);
+        bytes[footer + 8..footer + 12].copy_from_slice(&checksum.to_le_bytes());
+        table.disk.write_atomically(&place.path, &bytes).unwrap();
+        match Part::open(place) {
+            Ok(part) => {
+                table.parts[0].part = Arc::new(part);
+                for morsel in table.snapshot().plan(&by_key, false).into_iter().flatten() {
+                    assert!(morsel.estimated_rows() as u64 <= table.snapshot().estimated_rows());
+                }
+            }
+            Err(error) => refused += usize::from(error.code == ErrorCode::CORRUPTED_DATA),
+        }
+    }
+    assert!((50..description.len() * 3).contains(&refused), "{refused} were refused");
 }

@@ -4,7 +4,9 @@ use std::io::Read;
 
 use pando_formats::protocol::*;
 use pando_types::{ErrorCode, error};
+use rand::prelude::*;
 
+use crate::round_trips::{awkward_rows, damage};
 use crate::*;
 
 const EMPTY_BLOCK: &str = "010002ffffffff000000";
@@ -89,6 +91,46 @@ fn packets_read_back_at_old_and_new_revisions() {
         ];
         assert_reads_back(&from_server, link);
     }
+}
+
+#[test]
+fn random_packets_read_back_and_damaged_ones_never_panic() {
+    let mut refused = 0;
+    for seed in 0..100 {
+        let (mut random, mut link) = (StdRng::seed_from_u64(seed), Link::default());
+        link.revision = random.random_range(since::SETTINGS_AS_STRINGS..=REVISION);
+        link.compression = *[None, Some(Method::Lz4), Some(Method::Zstd)].choose(&mut random).unwrap();
+        let (fields, rows) = awkward_rows(random.random_range(1..9), &mut random);
+        let (block, word) = (Block::of(&fields, &batch(&fields, &rows)), rows[0][1].as_str().unwrap().to_owned());
+        let query = Query {
+            id: word.clone(),
+            text: (0..random.random_range(0..300)).map(|_| random.random()).collect(),
+            settings: vec![QuerySetting { name: "a".into(), value: word.clone(), important: random.random() }],
+            compressed: link.compression.is_some(),
+            ..Query::default()
+        };
+        let progress = Progress { read_rows: random.random(), written_bytes: random.random(), ..Progress::default() };
+        let from_client = [ClientPacket::Query(query), ClientPacket::Data(word.clone(), block.clone())];
+        let failure = ServerPacket::Exception(error!(UNKNOWN_TABLE, "No table {word}!"));
+        let from_server = [ServerPacket::Data(block), ServerPacket::Progress(progress), failure];
+        refused += refusals(&from_client, link, &mut random) + refusals(&from_server, link, &mut random);
+    }
+    assert!(refused > 500, "only {refused} were refused");
+}
+
+/// Checks that the packets read back, and counts the errors among ten damaged copies.
+fn refusals<P: Packet>(packets: &[P], link: Link, random: &mut StdRng) -> usize {
+    let written = |packets: &[P]| {
+        let mut bytes = Vec::new();
+        packets.iter().for_each(|packet| packet.write(&link, &mut bytes).unwrap());
+        bytes
+    };
+    let read = |mut bytes: &[u8], mut link| packets.iter().map(|_| P::read(&mut bytes, &mut link)).collect();
+    let clean = written(packets);
+    let again: Result<Vec<P>> = read(&clean, link);
+    assert_eq!(written(&again.unwrap()), clean, "{link:?}");
+    let errors = (0..10).filter_map(|_| read(&damage(&clean, random), link).err());
+    errors.inspect(|error| assert_ne!(error.code, ErrorCode::LOGICAL_ERROR, "{error}")).count()
 }
 
 #[tokio::test]

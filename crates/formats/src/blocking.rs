@@ -8,6 +8,7 @@ use futures::stream::{self, BoxStream, Fuse};
 use pando_types::{Result, error};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
 
 /// Items that are parsed but not yet taken. They let parsing go on while the taker is busy, and bound its lead.
@@ -27,9 +28,28 @@ pub fn read_on_thread<T: Send + 'static>(
     let body = BodyReader { runtime: Handle::current(), body, chunk: Bytes::new() };
     let emit = move |item| sender.blocking_send(item).map_err(|_| error!(ABORTED, "Nobody is reading any more"));
     let parser = tokio::task::spawn_blocking(move || parse(body, &emit));
-    // The parser's own outcome comes last, so that a panic in it cannot pass for the end of the data.
+    then_outcome(items, parser)
+}
+
+/// The same bytes, received by a task of their own while their reader is busy with the earlier ones.
+pub fn read_ahead(mut body: ByteStream) -> ByteStream {
+    let (sender, chunks) = mpsc::channel(ITEMS_AHEAD);
+    let receiver = tokio::spawn(async move {
+        while let Some(chunk) = tokio::select! { chunk = body.next() => chunk, () = sender.closed() => None } {
+            drop(sender.send(chunk?).await);
+        }
+        Ok(())
+    });
+    then_outcome(chunks, receiver)
+}
+
+/// The task's own outcome comes last, so that a panic in it cannot pass for the end of the data.
+fn then_outcome<T: Send + 'static>(
+    items: mpsc::Receiver<T>,
+    task: JoinHandle<Result<()>>,
+) -> BoxStream<'static, Result<T>> {
     let failure =
-        async { parser.await.unwrap_or_else(|panic| Err(error!(LOGICAL_ERROR, "Parsing failed: {panic}"))).err() };
+        async { task.await.unwrap_or_else(|panic| Err(error!(LOGICAL_ERROR, "Reading failed: {panic}"))).err() };
     let failure = stream::once(failure).flat_map(|failure| stream::iter(failure.map(Err)));
     ReceiverStream::new(items).map(Ok).chain(failure).boxed()
 }

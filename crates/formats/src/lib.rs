@@ -16,7 +16,7 @@ mod options;
 mod output;
 pub mod protocol;
 
-pub use blocking::{BodyReader, ByteStream, read_on_thread};
+pub use blocking::{BodyReader, ByteStream, read_ahead, read_on_thread};
 pub use format::Format;
 pub use input::{Decoder, Evaluate, InputBlock, InputColumn, declared_fields, decode};
 pub use limits::Limits;

@@ -11,7 +11,6 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType as ArrowType, Decimal128Type};
 use multiversion::multiversion;
 use pando_types::{Value, with_nulls};
-use rayon::slice::ParallelSliceMut;
 
 use crate::encoding::find_repeats;
 use crate::ordinal::{Ordinal, with_ordinal_type};
@@ -123,8 +122,8 @@ impl SortKey {
             }
         }
         match given {
-            Given::Shuffled if entries.len() >= PARALLEL_SORT_ROWS => entries.par_sort_unstable(),
-            Given::Shuffled => entries.sort_unstable(),
+            Given::Shuffled if entries.len() < PARALLEL_SORT_ROWS => entries.sort_unstable(),
+            Given::Shuffled => sort_in_parallel(entries, rayon::current_num_threads()),
             #[expect(clippy::stable_sort_primitive, reason = "the stable sort finds sorted runs and merges them")]
             Given::Runs => entries.sort(),
         }
@@ -144,6 +143,15 @@ impl SortKey {
     pub fn groups<'a>(&self, order: &'a [u32]) -> impl Iterator<Item = &'a [u32]> {
         order.chunk_by(|&a, &b| self.compare(a, b).is_eq())
     }
+}
+
+/// Splits at the median and sorts the halves apart, since the standard sort is three times as fast as Rayon's.
+fn sort_in_parallel(entries: &mut [u64], threads: usize) {
+    if threads <= 1 || entries.len() < PARALLEL_SORT_ROWS || entries.is_sorted() {
+        return entries.sort_unstable();
+    }
+    let (low, _, high) = entries.select_nth_unstable(entries.len() / 2);
+    rayon::join(|| sort_in_parallel(low, threads.div_ceil(2)), || sort_in_parallel(high, threads.div_ceil(2)));
 }
 
 fn low_bits(count: u32) -> u64 {

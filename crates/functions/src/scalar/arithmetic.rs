@@ -101,6 +101,9 @@ fn arithmetic(call: &Call, operator: Operator) -> Result<Kernel> {
         true => DataType::Float64,
         false => DataType::integer(any_signed(call) || operator == Operator::Minus, 2 * widest(call)),
     };
+    if let Some(kernel) = widening(call, operator, &ty) {
+        return Ok(kernel);
+    }
     let kernel = dispatch!(ty.to_arrow(), [UInt16 u16, UInt32 u32, UInt64 u64, Int16 i16, Int32 i32, Int64 i64, Float64 f64], T => {
         match operator {
             Operator::Plus => Kernel::binary(ty.clone(), T::add_wrapping),
@@ -110,6 +113,25 @@ fn arithmetic(call: &Call, operator: Operator) -> Result<Kernel> {
         }
     });
     Ok(kernel.takes([ty.clone(), ty]))
+}
+
+/// Widens operands of 32 bits as it goes, which spares two columns of 64 bits. No result can overflow.
+fn widening(call: &Call, operator: Operator, result: &DataType) -> Option<Kernel> {
+    let (ty, is_signed) = (result.clone(), any_signed(call));
+    let fits = |ty: &DataType| ty.is_integer() && !(is_signed && *ty == DataType::UInt32);
+    if widest(call) != 4 || !call.types().all(fits) {
+        return None;
+    }
+    let kernel = match (operator, is_signed) {
+        (Operator::Plus, false) => Kernel::binary(ty, |a: u32, b: u32| u64::from(a) + u64::from(b)),
+        (Operator::Minus, false) => Kernel::binary(ty, |a: u32, b: u32| i64::from(a) - i64::from(b)),
+        (Operator::Multiply, false) => Kernel::binary(ty, |a: u32, b: u32| u64::from(a) * u64::from(b)),
+        (Operator::Plus, true) => Kernel::binary(ty, |a: i32, b: i32| i64::from(a) + i64::from(b)),
+        (Operator::Minus, true) => Kernel::binary(ty, |a: i32, b: i32| i64::from(a) - i64::from(b)),
+        (Operator::Multiply, true) => Kernel::binary(ty, |a: i32, b: i32| i64::from(a) * i64::from(b)),
+        (Operator::Divide, _) => return None,
+    };
+    Some(kernel.takes(vec![DataType::integer(is_signed, 4); 2]))
 }
 
 fn decimal(call: &Call, operator: Operator) -> Result<Kernel> {

@@ -267,8 +267,15 @@ impl Binder {
         }
         let name = table.name.map(|name| (name.database, name.table));
         Ok(Relation {
-            plan: Node::Scan(Scan { name, source: Some(table.source), columns: stored, is_final, threshold: None })
-                .into(),
+            plan: Node::Scan(Scan {
+                name,
+                source: Some(table.source),
+                columns: stored,
+                is_final,
+                threshold: None,
+                is_folded: false,
+            })
+            .into(),
             columns,
         })
     }

@@ -24,6 +24,8 @@ use crate::plan::{AggregateCall, Expr, Plan, Slot};
 const LOCAL_GROUPS: [(usize, usize); 2] = [(85, 30_000), (0, 100_000)];
 /// The lanes' tables are merged by one thread if they have at most this many groups together.
 const FEW_GROUPS: usize = 50_000;
+/// Keys this narrow cannot make many groups.
+const FEW_GROUPS_KEY_BYTES: usize = 2;
 /// A lane's table is worth having if it has at least this many look-ups for each group.
 const WORTHWHILE_LOOKUPS_PER_GROUP: usize = 4;
 /// How many rows a lane then sends on before it tries a table again.
@@ -279,8 +281,16 @@ impl Grouper {
     }
 }
 
-pub(super) async fn run(input: Plan, keys: Vec<Slot>, calls: Vec<AggregateCall>, env: &Arc<Env>) -> Result<Vec<Lane>> {
+pub(super) async fn run(
+    mut input: Plan,
+    keys: Vec<Slot>,
+    calls: Vec<AggregateCall>,
+    env: &Arc<Env>,
+) -> Result<Vec<Lane>> {
     let (spec, columns) = Spec::new(&keys, calls)?;
+    if let Some(scan) = input.streamed_scan() {
+        scan.is_folded = super::row_width(&keys) <= FEW_GROUPS_KEY_BYTES;
+    }
     let wanted = columns.into_iter().map(|slot| Wanted::new(slot.clone(), keys.contains(&slot))).collect();
     let top = input
         .threshold()

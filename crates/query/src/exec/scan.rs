@@ -21,6 +21,9 @@ use crate::{Progress, RowSource, Source};
 /// A table with fewer rows is read by one thread, and so always in the same order.
 const FEWEST_ROWS_TO_SHARE: usize = 32_768;
 
+/// The decoded columns of so many rows, and what is computed from them, fit in a core's own cache.
+const SLICE_ROWS: usize = 16_384;
+
 pub(super) async fn read(
     scan: Scan,
     conditions: Vec<Expr>,
@@ -80,8 +83,12 @@ pub(super) async fn read(
     let rows: usize = morsels.iter().map(Morsel::estimated_rows).sum();
     env.context.progress.expect_rows(rows as u64);
     let is_small = rows < FEWEST_ROWS_TO_SHARE;
+    // A dictionary of strings is expanded and tested once for each reader, so those are left whole.
+    let is_sliced = scan.is_folded && scan.columns.iter().all(|(_, slot)| slot.ty.width().is_some());
+    let (reader, slice_rows) = (Arc::new(reader), if is_sliced { SLICE_ROWS } else { usize::MAX });
     Ok(lanes::share(morsels.len(), if is_small { 1 } else { env.threads }, move |index| {
-        Ok([reader.read(&morsels[index])])
+        let reader = reader.clone();
+        Ok(reader.open(&morsels[index], slice_rows)?.into_iter().map(move |slice| reader.read(&slice)))
     }))
 }
 
@@ -180,14 +187,20 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&self, morsel: &Morsel) -> Result<Batch> {
-        let bar = self.threshold.as_ref().and_then(|(column, threshold)| Some((column, threshold.bar()?)));
-        if bar.as_ref().is_some_and(|(column, bar)| morsel.bounds(column).is_some_and(|bounds| bar.rules_out(&bounds)))
-        {
-            return Ok(Batch::default());
+    fn open(&self, morsel: &Morsel, slice_rows: usize) -> Result<Vec<MorselReader>> {
+        let is_beaten = |(column, threshold): &(String, Arc<Threshold>)| {
+            threshold.bar().is_some_and(|bar| morsel.bounds(column).is_some_and(|bounds| bar.rules_out(&bounds)))
+        };
+        if self.threshold.as_ref().is_some_and(is_beaten) {
+            return Ok(Vec::new());
         }
         let reader = morsel.open()?;
         self.progress.add_read(reader.rows() as u64, reader.rows() as u64 * self.row_bytes);
+        reader.into_slices(slice_rows)
+    }
+
+    fn read(&self, reader: &MorselReader) -> Result<Batch> {
+        let bar = self.threshold.as_ref().and_then(|(column, threshold)| Some((column, threshold.bar()?)));
         let mut mask = bar.map(|(column, bar)| reader.test(column, None, &|values| bar.passing(values))).transpose()?;
         let mut tests = self.tests.iter();
         let rows = loop {
@@ -197,9 +210,9 @@ impl Reader {
             }
             mask.take_if(|_| rows == reader.rows());
             let Some(test) = tests.next() else { break rows };
-            mask = Some(test.apply(&reader, mask.as_ref())?);
+            mask = Some(test.apply(reader, mask.as_ref())?);
         };
-        let columns = self.outputs.iter().map(|output| output.read(&reader, mask.as_ref()));
+        let columns = self.outputs.iter().map(|output| output.read(reader, mask.as_ref()));
         Ok(Batch { columns: columns.collect::<Result<_>>()?, rows })
     }
 }

@@ -163,6 +163,9 @@ pub(crate) struct Scan {
     /// The top-k above this scan, whose worst row so far rules out others.
     #[serde(skip)]
     pub threshold: Option<Arc<Threshold>>,
+    /// Whether its rows go straight into a few groups, which take small batches as readily as large ones.
+    #[serde(skip)]
+    pub is_folded: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -361,6 +364,15 @@ impl Plan {
         match &mut self.node {
             Node::Scan(scan) => scan.threshold = Some(threshold),
             _ => self.inputs[0].watch(threshold),
+        }
+    }
+
+    /// The scan whose batches become this plan's, one for one.
+    pub fn streamed_scan(&mut self) -> Option<&mut Scan> {
+        match &mut self.node {
+            Node::Scan(scan) => Some(scan),
+            Node::Filter(_) | Node::Project(_) => self.inputs[0].streamed_scan(),
+            _ => None,
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::queue::Way;
 use super::{Activity, Inner, Table};
 use crate::exchange::Ask;
-use crate::fold::{Change, MergeKind, PartRecord};
+use crate::fold::{Change, MergeKind, PartRecord, Recipe};
 use crate::host::Host;
 use crate::layout::STATE_MAGIC;
 use crate::names::{PartId, PartName};
@@ -196,7 +196,17 @@ impl Table {
             Vec::from_iter(partitions.filter(|roots| worthwhile(roots)).map(|roots| roots[0].name.partition.clone()))
         });
         let mut results = Vec::new();
-        while !to_do.is_empty() {
+        loop {
+            self.look(|inner| {
+                to_do.retain(|partition| {
+                    let serving = merge_under_way(inner, partition).filter(|_| request.deduplicate.is_none());
+                    results.extend(serving);
+                    serving.is_none()
+                })
+            });
+            if to_do.is_empty() {
+                return Ok((self.position(), results));
+            }
             self.obtain(|_, root| to_do.contains(&root.name.partition)).await?;
             let mut planned = Vec::new();
             let draft = |inner: &mut Inner| {
@@ -238,13 +248,22 @@ impl Table {
                 |inner: &Inner, partition: &str| inner.state.partition(partition).nth(usize::from(!whole)).is_some();
             self.look(|inner| to_do.retain(|partition| is_needed(inner, partition)));
         }
-        Ok((self.position(), results))
     }
 }
 
 fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecord>> {
     let roots = inner.state.parts.values().filter(|root| only.is_none_or(|only| root.name.partition == only));
     roots.chunk_by(|root| &root.name.partition).into_iter().map(|(_, roots)| roots.collect()).collect()
+}
+
+/// An unfinished merge of a whole partition, if it will give just what another after it would.
+fn merge_under_way(inner: &Inner, partition: &str) -> Option<PartId> {
+    let root = inner.state.partition(partition).exactly_one().ok()?;
+    let is_plain_merge = |recipe: &Recipe| {
+        recipe.merge.is_some() && recipe.sources_can_stand_in(true) && recipe.schema == inner.state.schema
+    };
+    let is_unfinished = inner.sound(root.id).is_none() && root.pending.is_empty();
+    (is_unfinished && root.recipe.as_ref().is_some_and(is_plain_merge)).then_some(root.id)
 }
 
 fn candidate(inner: &Inner, root: &PartRecord, host: &Host) -> Option<Candidate> {

@@ -351,3 +351,23 @@ fn a_peer_that_has_restarted_is_not_believed_before_it_has_reached_the_log() {
         assert_eq!(ids(world, 1).await.unwrap_err().code, ErrorCode::ALL_REPLICAS_ARE_STALE);
     });
 }
+
+#[test]
+fn optimize_final_waits_for_a_merge_that_is_under_way_and_rewrites_a_finished_one() {
+    with_a_pair(async |world| {
+        (0..2).for_each(|node| world.table(node).set_running(Activity::Merges, false));
+        for id in 0..6 {
+            insert(world, 0, Insert::of(&[id * 2])).await.unwrap();
+        }
+        let leader = (0..2).map(|node| world.table(node)).find(|table| table.replica_status().is_leader).unwrap();
+        leader.set_running(Activity::Merges, true);
+        while leader.queue().is_empty() {
+            sleep(Duration::from_micros(1)).await;
+        }
+        for level in [1, 2] {
+            assert!(leader.optimize(&Optimize { is_final: true, ..Optimize::default() }).await.unwrap());
+            let active = leader.parts().into_iter().filter(|part| part.active);
+            assert_eq!(Vec::from_iter(active.map(|part| part.name.level)), [level]);
+        }
+    });
+}

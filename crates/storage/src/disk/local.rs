@@ -10,8 +10,38 @@ use rustix::buffer::spare_capacity;
 
 use super::{Disk, Entry};
 
+/// The disk is told to start writing whenever this much has gathered.
+const WRITEBACK_BYTES: usize = 2 << 20;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalDisk;
+
+/// A file whose bytes go to the disk as they come, which leaves little for its sync to wait for.
+struct EagerFile {
+    file: File,
+    waiting: usize,
+}
+
+impl Write for EagerFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.waiting += written;
+        if self.waiting >= WRITEBACK_BYTES {
+            self.waiting = 0;
+            #[cfg(target_os = "linux")]
+            // SAFETY: the descriptor is open, and the call touches no memory. Since it waits for nothing, a failure of
+            // the disk is left for the sync to report.
+            unsafe {
+                libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(&self.file), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+            }
+        }
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
 
 impl Disk for LocalDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -22,7 +52,7 @@ impl Disk for LocalDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn Write + Send>> {
-        Ok(Box::new(File::create_new(path)?))
+        Ok(Box::new(EagerFile { file: File::create_new(path)?, waiting: 0 }))
     }
 
     /// Opens the file for each read. That costs microseconds a block, and no number of parts can exhaust descriptors.

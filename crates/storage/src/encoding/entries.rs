@@ -128,21 +128,12 @@ impl Entries {
     }
 
     pub fn read(&self, wanted: &Selection) -> Parsed<BinaryViewArray> {
-        let (mut lengths, mut text) = match (self.symbols.as_deref(), &self.prefixes) {
-            (None, None) => {
-                let (offsets, text) = (self.rest.offsets()?, &self.rest.bytes);
-                return array(
-                    wanted.map(|entry| view(text, offsets[entry], offsets[entry + 1] - offsets[entry])),
-                    text.clone(),
-                );
-            }
-            (None, Some(_)) => (self.rest.lengths.select(wanted), self.rest.gather(wanted)?),
-            (Some((lengths, table)), _) => {
-                let lengths = lengths.select(wanted);
-                let text = table.expand(&self.rest.gather(wanted)?, sum(&lengths))?;
-                (lengths, text)
-            }
-        };
+        if let (None, None) = (&self.symbols, &self.prefixes) {
+            let (offsets, text) = (self.rest.offsets()?, &self.rest.bytes);
+            let views = wanted.map(|entry| view(text, offsets[entry], offsets[entry + 1] - offsets[entry]));
+            return array(views, text.clone());
+        }
+        let (mut lengths, mut text) = self.endings(wanted)?;
         if let Some(prefixes) = &self.prefixes {
             text = prefixes.join(wanted, &text, &mut lengths)?;
         }
@@ -152,6 +143,16 @@ impl Entries {
             view(&text, end - length, length)
         });
         array(views.collect(), text)
+    }
+
+    /// The lengths and text of what follows the wanted strings' prefixes.
+    fn endings(&self, wanted: &Selection) -> Parsed<(Vec<u32>, Buffer)> {
+        let stored = self.rest.gather(wanted)?;
+        let Some((lengths, table)) = self.symbols.as_deref() else {
+            return Ok((self.rest.lengths.select(wanted), stored));
+        };
+        let lengths = lengths.select(wanted);
+        table.expand(&stored, sum(&lengths)).map(|text| (lengths, text))
     }
 
     pub fn lengths(&self, wanted: &Selection) -> Vec<u32> {
@@ -164,15 +165,7 @@ impl Entries {
 
     /// The entries that contain `needle`. One search goes through the text of all, and no string is put together.
     pub fn containing(&self, needle: &[u8]) -> Parsed<BooleanBuffer> {
-        let all = Selection::all(0..self.len());
-        let (mut ends, text) = match self.symbols.as_deref() {
-            None => (self.rest.lengths.select(&all), self.rest.bytes.clone()),
-            Some((lengths, table)) => {
-                let lengths = lengths.select(&all);
-                let text = table.expand(&self.rest.gather(&all)?, sum(&lengths))?;
-                (lengths, text)
-            }
-        };
+        let (mut ends, text) = self.endings(&Selection::all(0..self.len()))?;
         let total = ints::accumulate(&mut ends) as usize;
         let text = text.get(..total).ok_or(Malformed("strings do not match their lengths"))?;
         let finder = FinderBuilder::new().build_forward_with_ranker(Frequencies::in_sample_of(text), needle);

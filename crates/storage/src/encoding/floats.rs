@@ -99,8 +99,7 @@ impl<F: Float> Floats<F> {
 
     pub fn read(&self, rows: &Selection) -> ScalarBuffer<F::Bits> {
         let Some(Scaling { exponents, places, exceptions }) = &self.scaling else { return self.numbers.read(rows) };
-        let mut values = self.numbers.select(rows);
-        unscale::<F>(&mut values, *exponents);
+        let mut values = self.numbers.select_changed(rows, &|numbers| unscale::<F>(numbers, *exponents));
         if places.has_true() {
             pando_types::kernels::spread(&exceptions.select(&rows.among(places)), &rows.bits(places), &mut values);
         }

@@ -198,13 +198,23 @@ impl<T: Word> Ints<T> {
             Self::Plain(values) if rows.is_sparse() => rows.map(|row| values[row]),
             Self::Packed(packed) if rows.is_sparse() => rows.map(|row| packed.get(row)),
             Self::Dictionary { values, codes } => translate(&codes.select(rows), values),
-            Self::Sparse { common, places, others } => {
-                let mut values = vec![*common; rows.count()];
-                pando_types::kernels::spread(&others.select(&rows.among(places)), &rows.bits(places), &mut values);
-                values
-            }
+            Self::Sparse { .. } => self.select_changed(rows, &|_| {}),
             _ => rows.keep(self.decode(rows.range())),
         }
+    }
+
+    /// The selected values after `change`, which does not see every copy of a common one.
+    pub fn select_changed(&self, rows: &Selection, change: &dyn Fn(&mut [T])) -> Vec<T> {
+        let Self::Sparse { common, places, others } = self else {
+            let mut values = self.select(rows);
+            change(&mut values);
+            return values;
+        };
+        let mut common = [*common];
+        change(&mut common);
+        let (mut values, others) = (vec![common[0]; rows.count()], others.select_changed(&rows.among(places), change));
+        pando_types::kernels::spread(&others, &rows.bits(places), &mut values);
+        values
     }
 
     /// As [`Self::select`], but without a copy where the stored bytes will do.

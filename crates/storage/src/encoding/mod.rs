@@ -19,6 +19,7 @@ mod floats;
 mod ints;
 mod packed;
 mod prefixes;
+mod repeats;
 mod selection;
 mod strings;
 mod strung;
@@ -27,8 +28,8 @@ mod wire;
 mod word;
 
 pub use block::{Block, BlockEncoder};
+pub use repeats::find_repeats;
 pub use selection::Selection;
-pub use strings::find_repeats;
 pub use wire::Malformed;
 
 const _: () = assert!(cfg!(target_endian = "little"), "blocks hold little-endian words and are read in place");

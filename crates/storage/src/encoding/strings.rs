@@ -1,16 +1,15 @@
 //! A block of strings: one entry for each row, or a dictionary of entries and a code for each row.
 
-use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
 use arrow::array::{Array, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, Buffer};
-use foldhash::fast::RandomState;
-use pando_types::kernels::{self, hash_bytes, mix, prefetch, repacked, same_bytes};
+use pando_types::kernels::repacked;
 
 use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
 use super::ints::{self, renumber};
+use super::repeats::find_repeats;
 use super::selection::Selection;
 use super::wire::{Parsed, Reader, Writer, ensure};
 
@@ -18,8 +17,6 @@ use super::wire::{Parsed, Reader, Writer, ensure};
 const MAX_DISTINCT_SHARE: f64 = 0.9;
 /// After a block where a dictionary did not pay, this many are written without looking for repeats.
 const BLOCKS_BETWEEN_TRIES: usize = 3;
-/// The longest string that Arrow keeps inside its view.
-const INLINE: u32 = 12;
 /// Strings that are picked from more bytes than this are unlikely to be in the processor's cache.
 const CACHED_BYTES: usize = 8 << 20;
 
@@ -57,40 +54,6 @@ fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {
     out.byte(1);
     out.count(entries);
     Codes::write(codes, entries, out);
-}
-
-/// The row where each distinct string first comes up, and for each row the index of its string in that list.
-pub fn find_repeats(strings: &BinaryViewArray) -> (Vec<u32>, Vec<u32>) {
-    let (views, seed) = (strings.views().as_ref(), RandomState::default().hash_one(0));
-    // Each row's hash gives way to its code. Long strings get a pass of their own, which needs no branch on the length.
-    let mut codes: Vec<u32> =
-        views.iter().map(|&view| mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64) as u32).collect();
-    for row in kernels::test(views, |view| view as u32 > INLINE).set_indices() {
-        codes[row] = hash_bytes(strings.value(row), seed) as u32;
-    }
-    let same = |a: usize, b: usize| {
-        views[a] == views[b] || views[a] as u32 > INLINE && same_bytes(strings.value(a), strings.value(b))
-    };
-    // Open addressing. The bits of a hash that pick a slot are replaced, in the slot, by a first row plus one.
-    let mut slots = vec![0u32; (4 * views.len()).next_power_of_two()];
-    let (mut firsts, low_bits) = (Vec::new(), slots.len() - 1);
-    for row in 0..views.len() {
-        prefetch(&slots, codes[(row + 8).min(views.len() - 1)] as usize & low_bits);
-        let (mut slot, tag) = (codes[row] as usize & low_bits, codes[row] as usize & !low_bits);
-        codes[row] = loop {
-            let held = slots[slot] as usize;
-            if held == 0 {
-                slots[slot] = (tag | (row + 1)) as u32;
-                firsts.push(row as u32);
-                break firsts.len() as u32 - 1;
-            }
-            if held & !low_bits == tag && same((held & low_bits) - 1, row) {
-                break codes[(held & low_bits) - 1];
-            }
-            slot = (slot + 1) & low_bits;
-        };
-    }
-    (firsts, codes)
 }
 
 pub struct Strings {

@@ -126,6 +126,21 @@ impl<'a> StripeEncoder<'a> {
 
     /// Encodes every stored column and skip index of sorted rows.
     pub fn stripe(&self, rows: &dyn Rows) -> Result<Stripe> {
+        let columns = Mutex::new(Vec::new());
+        let mut stripe = self.stripe_without_columns(rows, &|id, blocks| {
+            columns.lock().push((id, blocks));
+            Ok(())
+        })?;
+        stripe.streams.extend(columns.into_inner());
+        Ok(stripe)
+    }
+
+    /// The same, but each column goes to `done` as soon as it is encoded.
+    pub fn stripe_without_columns(
+        &self,
+        rows: &dyn Rows,
+        done: &(dyn Fn(ColumnId, Vec<Encoded>) -> Result<()> + Sync),
+    ) -> Result<Stripe> {
         let (schema, blocks) = (self.schema, self.shape.cut(rows.len()));
         let indexed = schema.indexes.iter().flat_map(CompiledIndex::inputs);
         let needed_again =
@@ -133,7 +148,7 @@ impl<'a> StripeEncoder<'a> {
         // Strings take longest, so they start first.
         let columns = schema.stored_columns().sorted_by_key(|column| column.ty.width().is_some()).collect_vec();
         let kept = Mutex::new(HashMap::<ColumnId, ArrayRef>::default());
-        let mut streams = map_in_parallel(rows.len(), &columns, |column| {
+        map_in_parallel(rows.len(), &columns, |column| {
             let is_kept = needed_again.contains(&column.id);
             let (values, order) = if is_kept { (rows.column(column)?, None) } else { rows.unarranged(column)? };
             let encoded = map_in_parallel(rows.len(), &blocks, |granules| {
@@ -141,11 +156,11 @@ impl<'a> StripeEncoder<'a> {
                 self.block(column, &arranged(values.clone(), order, block)?, granules)
             })?;
             kept.lock().extend(is_kept.then_some((column.id, values)));
-            Ok((column.id, encoded))
+            done(column.id, encoded)
         })?;
         let kept = kept.into_inner();
         let rows = Lazy(rows.len(), |column: &Column| Ok(kept[&column.id].clone()));
-        streams.extend(map_in_parallel(rows.len(), &schema.indexes, |index| self.index(index, &rows, &blocks))?);
+        let streams = map_in_parallel(rows.len(), &schema.indexes, |index| self.index(index, &rows, &blocks))?;
         Ok(Stripe { marks: self.marks(&rows, &blocks)?, expiry: self.expiry(&rows)?, streams, blocks })
     }
 
@@ -279,21 +294,20 @@ impl PartWriter {
         assert!(meta.marks.pop().iter().chain(&stripe.marks).is_sorted(), "a part's rows are in key order");
         meta.marks.extend(stripe.marks);
         meta.expiry = meta.expiry.union(stripe.expiry);
-        for (id, blocks) in stripe.streams {
-            for Encoded { bytes, checksum, plain_bytes, granules } in blocks {
-                let extent = Extent {
-                    offset: self.write(&stream_file(id), &bytes)?,
-                    length: bytes.len() as u32,
-                    checksum,
-                    plain_bytes,
-                };
-                match self.meta.columns.get_mut(&id) {
-                    Some(column) => {
-                        column.blocks.push(extent);
-                        column.granules.extend(granules);
-                    }
-                    None => self.meta.indexes.entry(id).or_default().push(extent),
+        stripe.streams.into_iter().try_for_each(|(id, blocks)| self.append_stream(id, blocks))
+    }
+
+    /// Some blocks of one column or skip index.
+    pub fn append_stream(&mut self, id: ColumnId, blocks: Vec<Encoded>) -> Result<()> {
+        for Encoded { bytes, checksum, plain_bytes, granules } in blocks {
+            let offset = self.write(&stream_file(id), &bytes)?;
+            let extent = Extent { offset, length: bytes.len() as u32, checksum, plain_bytes };
+            match self.meta.columns.get_mut(&id) {
+                Some(column) => {
+                    column.blocks.push(extent);
+                    column.granules.extend(granules);
                 }
+                None => self.meta.indexes.entry(id).or_default().push(extent),
             }
         }
         Ok(())

@@ -162,6 +162,19 @@ impl MorselReader {
         self.rows.len()
     }
 
+    /// Readers of at most `rows` each, which share their blocks. Rows that are merged or mutated stay together.
+    pub fn into_slices(self, rows: usize) -> Result<Vec<Self>> {
+        let Some(span) = self.direct().filter(|span| span.is_unchanged() && span.len() > rows) else {
+            return Ok(vec![self]);
+        };
+        let slice = |start: usize| {
+            let mut slice = span.clone();
+            slice.narrow(start..span.len().min(start + rows))?;
+            Ok(Self { schema: self.schema.clone(), rows: Arranged::new(vec![slice]) })
+        };
+        (0..span.len()).step_by(rows).map(slice).collect()
+    }
+
     /// The one span that holds just these rows, if there is one.
     fn direct(&self) -> Option<&SpanReader> {
         self.rows.inputs().iter().exactly_one().ok().filter(|_| self.rows.is_untouched())

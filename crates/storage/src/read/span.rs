@@ -120,7 +120,7 @@ impl Span {
             alive: None,
             rows: meta.rows_in(whole.clone()),
             changed: HashMap::default(),
-            loaded: Mutex::default(),
+            loaded: Arc::default(),
         };
         // Mutations always see whole blocks, so that a random function gives a row the same value in every query.
         self.source.pending.iter().try_for_each(|plan| plan.apply(&mut reader))?;
@@ -142,6 +142,7 @@ pub enum Change {
     Cleared,
 }
 
+#[derive(Clone)]
 pub struct SpanReader {
     source: Arc<Source>,
     block: usize,
@@ -152,7 +153,8 @@ pub struct SpanReader {
     alive: Option<BooleanBuffer>,
     rows: usize,
     changed: HashMap<ColumnId, Change>,
-    loaded: Mutex<HashMap<ColumnId, Arc<Block>>>,
+    /// Shared with its clones.
+    loaded: Arc<Mutex<HashMap<ColumnId, Arc<Block>>>>,
 }
 
 impl SpanReader {
@@ -196,7 +198,7 @@ impl SpanReader {
     }
 
     pub fn narrow(&mut self, rows: Range<usize>) -> Result<()> {
-        if self.alive.is_none() && self.changed.is_empty() {
+        if self.is_unchanged() {
             (self.range, self.rows) = (self.range.start + rows.start..self.range.start + rows.end, rows.len());
             return Ok(());
         }
@@ -205,6 +207,11 @@ impl SpanReader {
         kept.append_n(rows.len(), true);
         kept.append_n(self.rows - rows.end, false);
         self.retain(&kept.finish())
+    }
+
+    /// Whether its rows and values are just as they are stored.
+    pub fn is_unchanged(&self) -> bool {
+        self.alive.is_none() && self.changed.is_empty()
     }
 
     /// Turns a bit for each of the reader's rows into one for each row of its range.

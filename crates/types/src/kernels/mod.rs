@@ -6,7 +6,7 @@ mod masks;
 mod strings;
 
 pub use masks::{compact, spread, test};
-pub use strings::{append, concat, hash_bytes, mix, repacked, same_bytes, total_length};
+pub use strings::{append, concat, hash_bytes, hash_wide, mix, repacked, same_bytes, total_length};
 
 /// Starts to fetch a value into the cache, if there is one at `index`.
 #[inline(always)]

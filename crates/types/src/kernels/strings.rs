@@ -28,6 +28,11 @@ pub fn mix(bits: u64) -> u64 {
     folded_product(bits, 0x9E37_79B9_7F4A_7C15)
 }
 
+#[inline(always)]
+pub fn hash_wide(bits: u128, seed: u64) -> u64 {
+    mix(mix(bits as u64 ^ seed) ^ (bits >> 64) as u64)
+}
+
 /// Words that cover a string of 8 to [`SHORT`] bytes. Those that would pass its end overlap the last.
 #[inline(always)]
 fn words(bytes: &[u8]) -> [u64; SHORT / 8] {

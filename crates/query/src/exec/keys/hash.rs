@@ -24,7 +24,7 @@ pub(super) fn table_seed() -> u64 {
 pub(super) fn hash_string(strings: &BinaryViewArray, row: usize, seed: u64) -> u64 {
     let view = strings.views()[row];
     if view as u32 as usize <= INLINE_BYTES {
-        mix(mix(view as u64 ^ seed) ^ (view >> 64) as u64)
+        pando_types::kernels::hash_wide(view, seed)
     } else {
         hash_bytes(strings.value(row), seed)
     }

@@ -25,7 +25,7 @@ impl Word for u64 {
 impl Word for u128 {
     #[inline(always)]
     fn hash(self, seed: u64) -> u64 {
-        mix(mix(self as u64 ^ seed) ^ (self >> 64) as u64)
+        pando_types::kernels::hash_wide(self, seed)
     }
 }
 

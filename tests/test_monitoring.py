@@ -80,7 +80,7 @@ def test_status_explains_a_lost_shard_and_its_spool_until_it_is_back(cluster, ta
 
     cluster.nodes[3].kill()
     first.query(f"INSERT INTO {table}_all VALUES (4)")
-    eventually(lambda: "1 inserts that another shard has not taken" in status(first)[1], True)
+    eventually(lambda: "1 insert that another shard has not taken" in status(first)[1], True)
     assert status(first)[1].count("Do not wipe its disk") == 2
 
     cluster.start()
@@ -92,7 +92,7 @@ def test_status_shows_pending_work_and_the_loss_of_zookeeper(cluster, table):
     first, second = cluster.nodes[:2]
     second.query(f"SYSTEM STOP MERGES {table}")
     first.query(f"ALTER TABLE {table} DELETE WHERE n = 1")
-    eventually(lambda: f"Mutating 1 parts of default.{table}: DELETE WHERE n = 1" in status(first)[1], True)
+    eventually(lambda: f"Mutating 1 part of default.{table}: DELETE WHERE n = 1" in status(first)[1], True)
     cluster.zookeeper.kill()
     eventually(lambda: status(first)[1].count("not connected to ZooKeeper"), 4)
     cluster.start()

@@ -54,6 +54,10 @@ pub fn router(node: Arc<Node>) -> Router {
     Router::new().route(ROUTE, axum::routing::post(serve))
 }
 
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn unix_time() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
@@ -129,10 +133,12 @@ impl Member {
             Vec::from_iter(self.pending_ddl.iter().map(|status| format!("Has yet to run DDL entry {}", status.name)));
         for table in self.report.iter().flat_map(|report| &report.tables) {
             let (name, spooled) = (&table.name, table.spools.iter().map(|spool| spool.files).sum::<u64>());
-            let mutation = |(commands, parts): &(String, u64)| format!("Mutating {parts} parts of {name}: {commands}");
+            let mutation = |(commands, parts): &(String, u64)| {
+                format!("Mutating {} of {name}: {commands}", counted(*parts, "part"))
+            };
             lines.extend(table.mutations.iter().map(mutation));
             lines.extend(table.merges.iter().map(|part| format!("Merging {part} of {name}")));
-            lines.extend((spooled > 0).then(|| format!("Delivering {spooled} inserts of {name}")));
+            lines.extend((spooled > 0).then(|| format!("Delivering {} of {name}", counted(spooled, "insert"))));
         }
         lines.truncate(MAX_LISTED);
         lines

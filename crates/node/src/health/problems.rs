@@ -4,7 +4,7 @@ use itertools::Itertools;
 use pando_types::{Error, ErrorCode};
 
 use super::report::{Report, TableReport};
-use super::{Member, unix_time};
+use super::{Member, counted, unix_time};
 
 /// Seconds that a replica or a DDL entry may be behind. A restart takes less.
 const PATIENCE: u64 = 60;
@@ -95,9 +95,10 @@ fn of_table(table: &TableReport, is_shard_whole: bool) -> Vec<Problem> {
                 "If ZooKeeper lost the table, or the replica was dropped by mistake, run SYSTEM RESTORE REPLICA {name}."
             ));
         }
-        if let lost @ 1.. = replica.lost_parts {
+        if replica.lost_parts > 0 {
+            let lost = counted(replica.lost_parts, "part");
             problems.push(problem!(
-                "{name} has given up {lost} parts, whose only copy was on a disk that is gone.",
+                "{name} has given up {lost}, whose only copy was on a disk that is gone.",
                 "The node's log names them. Insert their rows again, or restore them from a backup."
             ));
         }
@@ -130,21 +131,22 @@ fn of_table(table: &TableReport, is_shard_whole: bool) -> Vec<Problem> {
         ));
     }
     for spool in &table.spools {
-        let (files, path) = (spool.files, spool.path.display());
-        if files > 0 && spool.is_blocked {
+        let (inserts, path) = (counted(spool.files, "insert"), spool.path.display());
+        if spool.files > 0 && spool.is_blocked {
             problems.push(problem!(
-                "{name} holds {files} inserts for another shard, and its sends are stopped.",
+                "{name} holds {inserts} for another shard, and its sends are stopped.",
                 "Run SYSTEM START DISTRIBUTED SENDS {name}."
             ));
-        } else if let Some(Error { message, .. }) = spool.last_error.as_ref().filter(|_| files > 0) {
+        } else if let Some(Error { message, .. }) = spool.last_error.as_ref().filter(|_| spool.files > 0) {
             problems.push(problem!(
-                "{name} holds {files} inserts that another shard has not taken: {message}",
+                "{name} holds {inserts} that another shard has not taken: {message}",
                 "Bring that shard back, and they are delivered. Keep this node's disk until then."
             ));
         }
-        if let broken @ 1.. = spool.broken_files {
+        if spool.broken_files > 0 {
+            let broken = counted(spool.broken_files, "spooled insert");
             problems.push(problem!(
-                "{name} has set aside {broken} spooled inserts that cannot be delivered.",
+                "{name} has set aside {broken} that cannot be delivered.",
                 "Insert their rows again, then delete the broken files under {path}."
             ));
         }

@@ -47,7 +47,7 @@ const timeOf = (text: string) => Date.parse(text.length > 10 ? `${text.replace("
 function draw(canvas: HTMLCanvasElement, answer: Answer): { destroy(): void } {
   const [type, common] = [answer.columns[0]?.type ?? "", { animation: false as const, maintainAspectRatio: false }];
   Chart.defaults.color = getComputedStyle(canvas).color;
-  Chart.defaults.borderColor = "#8883";
+  Chart.defaults.set("scale", { grid: { color: "#8883" } });
   if (!isTime(type) && !isNumeric(type)) {
     const rows = answer.rows.slice(0, MAX_BARS);
     const datasets = seriesOf(answer).map(({ label, index }) => ({
@@ -79,7 +79,9 @@ function draw(canvas: HTMLCanvasElement, answer: Answer): { destroy(): void } {
     options: {
       ...common,
       interaction: { mode: "index", intersect: false },
-      scales: { x: { type: "linear", bounds: "data", ticks: { callback: label, maxRotation: 0 } } },
+      scales: {
+        x: { type: "linear", bounds: "data", ticks: { callback: label, maxRotation: 0, includeBounds: false } },
+      },
       plugins: { tooltip: { callbacks: { title: ([item]) => points[item?.dataIndex ?? 0]?.row[0] ?? "" } } },
     },
   });

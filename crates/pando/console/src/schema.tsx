@@ -36,10 +36,8 @@ function Table({ table, login, onPeek, onName }: Omit<Props, "databases"> & { ta
   const [columns, setColumns] = useState<Column[]>([]);
   const name = `${sqlName(table.database)}.${sqlName(table.name)}`;
   useEffect(() => {
-    const sql = "DESCRIBE TABLE {database:Identifier}.{table:Identifier}";
-    const parameters = { database: table.database, table: table.name };
-    if (isOpen) ask<Column>(login, sql, parameters).then(setColumns, () => setColumns([]));
-  }, [isOpen, login, table]);
+    if (isOpen) ask<Column>(login, `DESCRIBE TABLE ${name}`).then(setColumns, () => setColumns([]));
+  }, [isOpen, login, name, table]);
   return (
     <details onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary title={table.engine}>{table.name}</summary>

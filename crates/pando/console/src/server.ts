@@ -1,4 +1,4 @@
-// Statements to this node's HTTP interface. Users' names and values travel as parameters, never inside SQL.
+// Statements to this node's HTTP interface.
 
 export interface Login {
   user: string;
@@ -48,8 +48,7 @@ async function post(login: Login, sql: string, options: Record<string, string>, 
 
 /** For the console's own questions, whose answers are small. */
 export async function ask<T>(login: Login, sql: string, parameters: Record<string, string> = {}): Promise<T[]> {
-  const escaped = (value: string) => value.replace(/[\\\t\n]/g, (it) => ({ "\t": "\\t", "\n": "\\n" })[it] ?? "\\\\");
-  const options = Object.fromEntries(Object.entries(parameters).map(([name, it]) => [`param_${name}`, escaped(it)]));
+  const options = Object.fromEntries(Object.entries(parameters).map(([name, value]) => [`param_${name}`, value]));
   const text = await (await post(login, sql, { ...options, default_format: "JSONEachRow" })).text();
   return text.split("\n").flatMap((line) => (line ? [JSON.parse(line) as T] : []));
 }

@@ -177,9 +177,9 @@ impl Task {
         let (span, ms) = (span_of(&env.context.query_id), began.elapsed().as_millis() as u64);
         match &outcome {
             Ok(()) => {
-                tracing::debug!(parent: span, shard, ms, read_rows = env.context.progress.read_rows(), "Finished a task")
+                tracing::debug!(parent: &span, shard, ms, read_rows = env.context.progress.read_rows(), "Finished a task")
             }
-            Err(error) => tracing::info!(parent: span, shard, ms, error = error.message.as_str(), "A task failed"),
+            Err(error) => tracing::info!(parent: &span, shard, ms, error = error.message.as_str(), "A task failed"),
         }
         if let Some(step) = step {
             outbox.report(&env.context.progress, &Message::Profile(step.lines())).await?;

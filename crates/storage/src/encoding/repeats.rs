@@ -1,22 +1,28 @@
 //! Finds the strings that are equal.
-//!
-//! Whether a string is new cannot be predicted, and a wrong guess costs more than hashing it. So unless there are only a
-//! few distinct strings, the work is done in passes that have no branch on the outcome.
 
 use std::hash::BuildHasher;
-use std::hint::select_unpredictable;
 
 use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN};
+use arrow::buffer::BooleanBuffer;
 use foldhash::fast::RandomState;
-use pando_types::kernels::{self, hash_bytes, hash_wide, same_bytes};
+use pando_types::kernels::{self, hash_bytes, hash_wide, prefetch, same_bytes};
 
 /// The most distinct strings that count as few. Their table stays in the fastest cache.
 const FEW: usize = 512;
+/// Setting the empty strings aside pays from this share on.
+const EMPTY_ONE_IN: usize = 4;
 
 /// The row where each distinct string first comes up, and for each row the index of its string in that list.
 pub fn find_repeats(strings: &BinaryViewArray) -> (Vec<u32>, Vec<u32>) {
     let seed = RandomState::default().hash_one(0);
-    among_few(strings.views(), seed).unwrap_or_else(|| number(earliest_rows(strings, seed)))
+    if let Some(found) = among_few(strings.views(), seed) {
+        return found;
+    }
+    let is_empty = kernels::test(strings.views(), |view| view as u32 == 0);
+    match is_empty.count_set_bits() > is_empty.len() / EMPTY_ONE_IN {
+        true => beside_empty_ones(strings, &is_empty, seed),
+        false => among_many(strings, seed),
+    }
 }
 
 /// Gives up at a long string, or when there are too many distinct ones.
@@ -42,46 +48,48 @@ fn among_few(views: &[u128], seed: u64) -> Option<(Vec<u32>, Vec<u32>)> {
     Some((firsts, codes))
 }
 
-/// For each row, the first that has the same string.
-fn earliest_rows(strings: &BinaryViewArray, seed: u64) -> Vec<u32> {
-    let views = strings.views().as_ref();
-    let mut hashes: Vec<u32> = views.iter().map(|&view| hash_wide(view, seed) as u32).collect();
-    for row in kernels::test(views, |view| view as u32 > MAX_INLINE_VIEW_LEN).set_indices() {
-        hashes[row] = hash_bytes(strings.value(row), seed) as u32;
-    }
-    // In each round, the first of the open rows that share a slot takes it. The rows that differ from it stay open.
-    let mut open: Vec<u32> = (0..views.len() as u32).collect();
-    let (mut earliest, mut alike) = (vec![0; views.len()], vec![0; views.len()]);
-    let (mut slots, mut multiplier) = (vec![0; (2 * views.len()).next_power_of_two()], 1u32);
-    while !open.is_empty() {
-        let shift = u32::BITS.saturating_sub((2 * open.len()).next_power_of_two().ilog2());
-        let slot_of = |row: u32| (hashes[row as usize].wrapping_mul(multiplier) >> shift) as usize;
-        open.iter().rev().for_each(|&row| slots[slot_of(row)] = row);
-        let (mut still_open, mut to_compare) = (0, 0);
-        for index in 0..open.len() {
-            let (row, first) = (open[index], slots[slot_of(open[index])]);
-            let same_hash = hashes[row as usize] == hashes[first as usize];
-            (earliest[row as usize], open[still_open], alike[to_compare]) = (first, row, row);
-            still_open += usize::from(!same_hash);
-            to_compare += usize::from(same_hash & (views[row as usize] != views[first as usize]));
-        }
-        open.truncate(still_open);
-        let differs =
-            |&row: &u32| !same_bytes(strings.value(row as usize), strings.value(earliest[row as usize] as usize));
-        open.extend(alike[..to_compare].iter().copied().filter(differs));
-        multiplier = multiplier.wrapping_mul(0x9e37_79b1);
-    }
-    earliest
+/// Looks up only the first of the empty strings. Each of the others would cost a wrong guess at whether it is new.
+fn beside_empty_ones(strings: &BinaryViewArray, is_empty: &BooleanBuffer, seed: u64) -> (Vec<u32>, Vec<u32>) {
+    let (mut rows, views) = (Vec::from_iter((!is_empty).set_indices_u32()), strings.views());
+    let first_empty = is_empty.set_indices().next().expect("some strings are empty");
+    rows.insert(first_empty, first_empty as u32);
+    let picked = rows.iter().map(|&row| views[row as usize]).collect();
+    // SAFETY: each view is a copy of one from a valid array with the same buffers.
+    let picked = unsafe { BinaryViewArray::new_unchecked(picked, strings.data_buffers().to_vec(), None) };
+    let (firsts, picked_codes) = among_many(&picked, seed);
+    let mut codes = vec![picked_codes[first_empty]; views.len()];
+    rows.iter().zip(picked_codes).for_each(|(&row, code)| codes[row as usize] = code);
+    (super::ints::translate(&firsts, &rows), codes)
 }
 
-/// Numbers the distinct strings in the order in which they come up.
-fn number(earliest: Vec<u32>) -> (Vec<u32>, Vec<u32>) {
-    let (mut firsts, mut codes, mut count) = (vec![0; earliest.len()], earliest, 0);
-    for row in 0..codes.len() {
-        let first = codes[row] as usize;
-        (firsts[count], codes[row]) = (row as u32, select_unpredictable(first == row, count as u32, codes[first]));
-        count += usize::from(first == row);
+fn among_many(strings: &BinaryViewArray, seed: u64) -> (Vec<u32>, Vec<u32>) {
+    let (views, is_long) = (strings.views().as_ref(), |view: u128| view as u32 > MAX_INLINE_VIEW_LEN);
+    // Each row's hash gives way to its code. Long strings get a pass of their own, which needs no branch on the length.
+    let mut codes: Vec<u32> = views.iter().map(|&view| hash_wide(view, seed) as u32).collect();
+    for row in kernels::test(views, is_long).set_indices() {
+        codes[row] = hash_bytes(strings.value(row), seed) as u32;
     }
-    firsts.truncate(count);
+    let same = |a: usize, b: usize| {
+        views[a] == views[b] || is_long(views[a]) && same_bytes(strings.value(a), strings.value(b))
+    };
+    // Open addressing. The bits of a hash that pick a slot are replaced, in the slot, by a first row plus one.
+    let mut slots = vec![0u32; (2 * views.len()).next_power_of_two()];
+    let (mut firsts, low_bits) = (Vec::new(), slots.len() - 1);
+    for row in 0..views.len() {
+        prefetch(&slots, codes[(row + 8).min(views.len() - 1)] as usize & low_bits);
+        let (mut slot, tag) = (codes[row] as usize & low_bits, codes[row] as usize & !low_bits);
+        codes[row] = loop {
+            let held = slots[slot] as usize;
+            if held == 0 {
+                slots[slot] = (tag | (row + 1)) as u32;
+                firsts.push(row as u32);
+                break firsts.len() as u32 - 1;
+            }
+            if held & !low_bits == tag && same((held & low_bits) - 1, row) {
+                break codes[(held & low_bits) - 1];
+            }
+            slot = (slot + 1) & low_bits;
+        };
+    }
     (firsts, codes)
 }

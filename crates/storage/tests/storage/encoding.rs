@@ -246,10 +246,13 @@ fn parsing_a_changed_block_never_panics() {
 fn repeats_are_found_among_few_strings_and_among_enough_for_hashes_to_collide() {
     let mut random = StdRng::seed_from_u64(1);
     for (rows, distinct, width) in
-        [(0, 1, 0), (1, 1, 20), (5000, 512, 3), (5000, 520, 3), (5000, 9, 13), (400_000, 1 << 22, 14)]
+        [(0, 1, 0), (1, 1, 20), (5000, 512, 3), (5000, 520, 3), (5000, 9, 13), (5000, 2001, 13), (400_000, 1 << 22, 14)]
     {
         let text = |number: u32| format!("{number:0width$}", width = width - (number as usize % 2).min(width));
-        let strings: Vec<String> = (0..rows).map(|_| text(random.random_range(0..distinct))).collect();
+        let empty_share = if distinct % 2 == 1 { 0.6 } else { 0.0 };
+        let string =
+            |_| if random.random_bool(empty_share) { String::new() } else { text(random.random_range(0..distinct)) };
+        let strings: Vec<String> = (0..rows).map(string).collect();
         let (mut known, mut firsts) = (std::collections::HashMap::new(), Vec::new());
         let code = |(string, row)| {
             *known.entry(string).or_insert_with(|| {

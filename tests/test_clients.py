@@ -15,6 +15,7 @@ import pandas
 import pyarrow
 import pytest
 from chdb.session import Session
+from clickhouse_connect.driver.external import ExternalData
 
 from harness.cluster import HOST, Cluster
 from harness.tables import create_sharded
@@ -68,6 +69,9 @@ def test_clickhouse_connect_with_arrow(node, t):
     assert client.query_arrow(f"SELECT * FROM {t} ORDER BY n").to_pylist() == rows
     with client.query_arrow_stream(f"SELECT * FROM {t} ORDER BY n", settings={"max_block_size": 1}) as batches:
         assert [batch.to_pylist() for batch in batches] == [rows[:1], rows[1:]]
+    sent = client.raw_query(f"SELECT n, name FROM {t}", fmt="Arrow")
+    external = ExternalData(data=sent, file_name="sent", fmt="Arrow", structure="n UInt8, name String")
+    assert client.query("SELECT * FROM sent ORDER BY n", external_data=external).result_rows == [(1, "één"), (2, "")]
     with pytest.raises(clickhouse_connect.driver.exceptions.DatabaseError, match="CANNOT_PARSE"):
         client.insert_arrow(t, pyarrow.table({"n": ["not a number"]}))
 
@@ -195,6 +199,7 @@ def test_what_current_clickhouse_shows_as_a_tables_definition_makes_the_same_tab
     definition = """(at DateTime64(9) CODEC(Delta, ZSTD(3)), body String, labels Map(LowCardinality(String), String),
         events Nested(name String, n UInt8) CODEC(ZSTD(1)), keys Array(String) ALIAS mapKeys(labels),
         sizes AggregateFunction(quantilesBFloat16(0.5, 0.9), Float32),
+        raw String EPHEMERAL, CONSTRAINT short CHECK length(body) < 99, PROJECTION p (SELECT * ORDER BY body, at),
         INDEX i lower(body) TYPE text(tokenizer = 'array'))
         ENGINE = MergeTree PARTITION BY toDate(at) ORDER BY at TTL toDateTime(at) + INTERVAL 90 YEAR COMMENT 'logs'"""
     with Session() as chdb:

@@ -42,3 +42,9 @@ INSERT INTO m (id) VALUES (5)
 SELECT * FROM m ORDER BY id
 TRUNCATE TABLE m
 SELECT count() FROM m
+-- What schema tools rely on.
+CREATE TABLE plain_tree (n UInt8) ENGINE = MergeTree ORDER BY n
+SELECT startsWith(engine_full, 'MergeTree ORDER BY n SETTINGS index_granularity = 8192') FROM system.tables WHERE name = 'plain_tree' AND database = currentDatabase()
+! EXPLAIN SYNTAX run_query_tree_passes = 1 SELECT missing FROM plain_tree
+INSERT INTO FUNCTION null('n UInt8') VALUES (1)
+WITH nothing AS MATERIALIZED (SELECT * FROM null('n UInt8')) SELECT count() FROM nothing

@@ -28,3 +28,8 @@ DROP TABLE totals
 INSERT INTO t VALUES (5, 32)
 SELECT (SELECT c FROM v), (SELECT count() FROM target)
 SHOW TABLES
+-- A table is safe from a statement that names a view.
+CREATE TABLE no_view ENGINE = Memory AS SELECT 1
+! DROP VIEW no_view
+! DROP VIEW IF EXISTS no_view
+SELECT * FROM no_view

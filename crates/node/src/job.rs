@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use pando_cluster::ddl::Entry;
+use pando_formats::InputBlock;
 use pando_query::{BatchStream, QueryContext, QueryResult, Table};
 use pando_sql::{Parameters, Setting, Statement, StatementKind, TableKind, TableName};
 use pando_sql::{parse_statement, parse_statement_within};
@@ -18,7 +19,7 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::catalog::Relation;
-use crate::insert::{Insertion, Receipt};
+use crate::insert::{Completer, Insertion, Receipt};
 use crate::processes::{Process, ProcessKind, Tally, Ticket};
 use crate::secrets::hide_passwords;
 use crate::settings::{
@@ -38,7 +39,7 @@ pub struct Request {
     /// Refuses any statement that writes, as for an HTTP GET.
     pub read_only: bool,
     /// Tables that the client sent along, by name.
-    pub tables: Vec<(String, Vec<Field>, Vec<RecordBatch>)>,
+    pub tables: Vec<(String, Vec<Field>, Vec<InputBlock>)>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each statement, and it is never stored")]
@@ -98,9 +99,13 @@ impl Session {
             self.check_database(database)?;
         }
         let settings = self.settings_with(&request)?;
-        let tables =
-            request.tables.into_iter().map(|(name, fields, batches)| (name, Table::of_batches(&fields, batches)));
-        let mut context = self.context(tables.collect());
+        let tables = request.tables.into_iter().map(|(name, fields, blocks)| {
+            let completer = Completer::of_fields(&self.node.engine, &fields, &Settings::default())?;
+            let batches = blocks.iter().map(|block| completer.complete(block)).collect::<Result<_>>();
+            let batches = batches.map_err(|error| error.context(format_args!("Table {name}")))?;
+            Ok((name, Table::of_batches(&fields, batches)))
+        });
+        let mut context = self.context(tables.collect::<Result<_>>()?);
         let chosen_query_id = request.query_id.filter(|id| !id.is_empty()).map(|id| context.query_id = id).is_some();
         context.database = request.database.unwrap_or(context.database);
 
@@ -126,6 +131,7 @@ impl Session {
                 StatementKind::Insert(_) => ProcessKind::Insert,
                 _ => ProcessKind::Other,
             },
+            kind_name: statement.kind.name(),
             settings: context.settings.clone(),
             progress: context.progress.clone(),
             tally: Tally::default(),

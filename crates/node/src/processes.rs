@@ -28,6 +28,8 @@ pub struct Process {
     /// False for a request from another node.
     pub is_initial: bool,
     pub kind: ProcessKind,
+    /// ClickHouse's word for the statement.
+    pub kind_name: &'static str,
     pub settings: Settings,
     pub progress: Arc<Progress>,
     pub tally: Tally,

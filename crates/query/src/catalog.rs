@@ -35,7 +35,7 @@ pub trait Catalog: Send + Sync {
     fn connections(&self) -> Arc<Connections>;
 
     /// The value of a function that describes this server: `getMacro` and `getSetting` with their argument, and
-    /// `hostName`, `displayName`, `version`, `revision` and `uptime` with none.
+    /// `hostName`, `tcpPort`, `displayName`, `version`, `revision` and `uptime` with none.
     fn server_value(&self, function: &str, argument: &str, context: &QueryContext) -> Result<String>;
 }
 

@@ -10,6 +10,7 @@ pub(super) fn register_server(all: &mut Registry) {
             "version",
             "revision",
             "hostName",
+            "tcpPort",
             "displayName",
             "uptime",
             "currentDatabase current_database current_schema database schema",

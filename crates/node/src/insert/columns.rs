@@ -9,12 +9,12 @@ use arrow::compute::{filter, interleave};
 use arrow::datatypes::SchemaRef;
 use arrow::datatypes::UInt8Type;
 use pando_formats::{InputBlock, InputColumn};
-use pando_query::Engine;
+use pando_query::{Engine, Table};
 use pando_storage::{Column, ColumnId, CompileOptions, Constraint, Expression, TableSchema};
-use pando_types::{DataType, Field, Result, arrow_schema, batch_of, default_array, error, fail, list_array};
+use pando_types::{DataType, Field, Result, Settings, arrow_schema, batch_of, default_array, error, fail, list_array};
 use parking_lot::Mutex;
 
-pub(super) struct Completer {
+pub(crate) struct Completer {
     engine: Engine,
     pub columns: Vec<Column>,
     /// The same as defaults see them, with the ephemeral ones holding values.
@@ -55,6 +55,12 @@ impl Completer {
         let constraints = schema.constraints.iter().filter(|it| it.is_checked).map(compile).collect::<Result<_>>()?;
         let defaults = Mutex::default();
         Ok(Completer { engine, columns, scope, constraints, fields, arrow_schema, null_as_default, defaults })
+    }
+
+    /// For rows that are read as a table of these columns.
+    pub fn of_fields(engine: &Engine, fields: &[Field], settings: &Settings) -> Result<Completer> {
+        let schema = TableSchema { columns: Table::of_batches(fields, Vec::new()).columns, ..TableSchema::default() };
+        Completer::new(engine.clone(), &schema, settings.get(super::INSERT_NULL_AS_DEFAULT))
     }
 
     /// Whether an insert may give this column.

@@ -8,15 +8,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pando_formats::InputBlock;
 use pando_query::{BatchStream, QueryContext, RowSource, Source, Table};
 use pando_sql::{Query, TableName};
-use pando_storage::{Predicate, TableSchema};
+use pando_storage::Predicate;
 use pando_types::{Field, Result, arrow_schema, batch_of, fail};
 use tokio::sync::Mutex;
 
 use super::columns::Completer;
-use super::{INSERT_NULL_AS_DEFAULT, selected};
+use super::selected;
 use crate::Job;
 use crate::catalog::SYSTEM_DATABASE;
-use crate::tables::structure_argument;
+use crate::tables::only_structure;
 
 type Blocks = BoxStream<'static, Result<InputBlock>>;
 
@@ -47,21 +47,15 @@ impl Passage {
         let mut query = query.clone();
         let calls = query.replace_inputs(&stand_in());
         let [call] = &calls[..] else { fail!(INVALID_USAGE_OF_INPUT, "A statement may name input() only once") };
-        let [structure] = &call.arguments[..] else {
-            fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "input takes a structure, such as 'a UInt8, b String'")
-        };
-        Ok((Self { query, targets }, structure_argument(&job.node, structure, &job.context).await?))
+        Ok((Self { query, targets }, only_structure(&job.node, call, &job.context).await?))
     }
 
     /// The query's rows. They end only once the input has, even if the query needed less of it, so that an insert that
     /// is cut short stores nothing.
     pub async fn run(self, job: &Job, fields: &[Field], blocks: Blocks) -> Result<Blocks> {
-        let mut table = Table::of_batches(fields, Vec::new());
-        let schema = TableSchema { columns: table.columns.clone(), ..TableSchema::default() };
-        let completer =
-            Completer::new(job.node.engine.clone(), &schema, job.context.settings.get(INSERT_NULL_AS_DEFAULT))?;
+        let completer = Completer::of_fields(&job.node.engine, fields, &job.context.settings)?;
         let input = Input { blocks: Arc::new(Mutex::new(blocks.fuse())), completer: Arc::new(completer) };
-        table.source = Source::Rows(Arc::new(ReadOnce(Some(input.clone()).into())));
+        let table = Table::of_fields(fields, Source::Rows(Arc::new(ReadOnce(Some(input.clone()).into()))));
         let context = QueryContext { inserted: Some((stand_in(), table)), ..job.context.clone() };
         let rows = selected(job.node.engine.select(&self.query, context).await?, &self.targets)?;
         Ok(rows.chain(input.into_blocks().try_filter(|_| async { false })).boxed())

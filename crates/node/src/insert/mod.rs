@@ -34,6 +34,7 @@ use pando_types::{Field, Result, Value, fail, settings};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
+pub(crate) use self::columns::Completer;
 use self::digest::{Chance, RowDigest};
 use self::input::Passage;
 use self::outbox::Kept;
@@ -42,7 +43,7 @@ use self::sink::Sink;
 pub use self::wire::router;
 use crate::Job;
 use crate::catalog::Relation;
-use crate::tables::Elsewhere;
+use crate::tables::{Elsewhere, only_structure};
 
 settings! {
     /// Names an insert. Another with the same token is taken for its retry, whatever its rows.
@@ -108,6 +109,15 @@ impl Insertion {
         schema.columns.retain(|column| fields.contains(&column.field()));
         let sink = Box::new(Sink::open_elsewhere(&job, target, schema.while_inserting()).await?);
         Ok(Insertion { job, fields, sink, passage: None, waiting })
+    }
+
+    /// `INSERT INTO FUNCTION null(structure)`, which checks the rows and drops them.
+    pub(crate) async fn begin_nowhere(job: Job, call: &TableFunction, columns: &[String]) -> Result<Insertion> {
+        let structure = only_structure(&job.node, call, &job.context).await?;
+        let sink = Sink::nowhere(&job, Completer::of_fields(&job.node.engine, &structure, &job.context.settings)?);
+        let schema = TableSchema { columns: sink.columns().to_vec(), ..TableSchema::default() };
+        let (fields, waiting) = (inserted_fields(&job, &schema, columns)?, job.node.host.attempts().begin());
+        Ok(Insertion { job, fields, sink: Box::new(sink), passage: None, waiting })
     }
 
     /// Makes the client's rows those of `input()` in a query, which gives the rows to store.

@@ -107,10 +107,15 @@ impl Sink {
 
     pub async fn open_elsewhere(job: &Job, target: Elsewhere, schema: TableSchema) -> Result<Sink> {
         let null_as_default = job.context.settings.get(INSERT_NULL_AS_DEFAULT);
-        let completer = Arc::new(Completer::new(job.node.engine.clone(), &schema, null_as_default)?);
+        let completer = Completer::new(job.node.engine.clone(), &schema, null_as_default)?;
         let route = Route::of_function(job, &target).await?;
         let store = Store::Shards(Box::new(Scatter::new(job, route, target.sharding_key.as_deref(), schema, &[])?));
-        Ok(Sink { job: job.clone(), completer, store, views: Vec::new(), unseen: Vec::new(), unseen_bytes: 0 })
+        Ok(Sink { store, ..Sink::nowhere(job, completer) })
+    }
+
+    pub fn nowhere(job: &Job, completer: Completer) -> Sink {
+        let (job, completer) = (job.clone(), Arc::new(completer));
+        Sink { job, completer, store: Store::Nowhere, views: Vec::new(), unseen: Vec::new(), unseen_bytes: 0 }
     }
 
     pub fn columns(&self) -> &[Column] {

@@ -63,7 +63,8 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "send_timeout", "tcp_keep_alive_timeout",
     "timeout_before_checking_execution_speed", "use_compact_format_in_distributed_parts_names", "use_hedged_requests",
     "use_index_for_in_with_subqueries", "use_query_cache", "use_query_condition_cache", "use_skip_indexes*",
-    "use_uncompressed_cache", "wait_for_async_insert*",
+    "use_uncompressed_cache", "totals_auto_threshold", "http_max_field_name_size", "http_max_field_value_size",
+    "wait_for_async_insert*",
 ];
 
 /// Those of them that clients read, with the value that describes Pando.

@@ -230,6 +230,11 @@ impl Job {
                 };
                 schema.engine = merge_rule(prefix.trim_start_matches("Replicated"), arguments)?;
                 schema.settings = self.node.config().merge_tree.clone();
+                // Tools compare definitions as text, and ClickHouse writes this one out.
+                schema
+                    .settings
+                    .entry("index_granularity".to_owned())
+                    .or_insert(pando_storage::GRANULE_ROWS.to_string());
                 define_layout(&mut schema, &create.storage, &create.indexes)?;
                 schema.projections = create.projections.iter().map(projection).collect();
                 Kind::MergeTree { replica }

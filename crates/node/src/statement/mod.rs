@@ -11,7 +11,7 @@ mod shaping;
 mod show;
 mod tables;
 
-use pando_sql::{ExplainKind, Insert, InsertSource, InsertTarget, KillTarget, StatementKind};
+use pando_sql::{ExplainKind, Insert, InsertSource, InsertTarget, KillTarget, Setting, StatementKind};
 use pando_types::{Result, error, fail};
 
 pub use self::on_cluster::Executor;
@@ -45,7 +45,14 @@ impl Job {
             Kind::Explain(explain) => {
                 let lines = match explain.kind {
                     ExplainKind::Plan | ExplainKind::Pipeline => engine.explain(&explain.query, context).await?,
-                    ExplainKind::Syntax => vec![crate::secrets::hide_passwords_in(&explain.query).to_string()],
+                    ExplainKind::Syntax => {
+                        // Tools ask for the passes in order to have the names checked.
+                        let is_on = |option: &Setting| option.value.as_deref() != Some("0");
+                        if explain.options.iter().any(|it| it.name == "run_query_tree_passes" && is_on(it)) {
+                            engine.describe(&explain.query, context).await?;
+                        }
+                        vec![crate::secrets::hide_passwords_in(&explain.query).to_string()]
+                    }
                     ExplainKind::Analyze => engine.analyze(&explain.query, context).await?,
                 };
                 rows!(lines, |line| { "explain": "String" = line })?.into()
@@ -83,7 +90,9 @@ impl Job {
             Kind::DropDatabase { name, if_exists } => self.drop_database(name, *if_exists).await,
             Kind::RenameDatabase { name, to } => self.rename_database(name, to).await,
             Kind::CreateTable(create) => self.create_table(create).await,
-            Kind::DropTables { names, if_exists, temporary } => self.drop_tables(names, *if_exists, *temporary).await,
+            Kind::DropTables { names, if_exists, temporary, only_views } => {
+                self.drop_tables(names, *if_exists, *temporary, *only_views).await
+            }
             Kind::Detach { name, if_exists, permanently } => self.detach(name, *if_exists, *permanently).await,
             Kind::Attach { name, if_not_exists } => self.attach(name, *if_not_exists).await,
             Kind::Rename { pairs, if_exists } => self.rename(pairs, *if_exists).await,
@@ -116,6 +125,9 @@ impl Job {
     async fn insert(&self, Insert { target, columns, source }: &Insert) -> Result<Response> {
         let insertion = match target {
             InsertTarget::Table(name) => Insertion::begin(self.clone(), self.relation(name)?, columns).await?,
+            InsertTarget::Function(call) if call.name.eq_ignore_ascii_case("null") => {
+                Insertion::begin_nowhere(self.clone(), call, columns).await?
+            }
             InsertTarget::Function(call) => Insertion::begin_elsewhere(self.clone(), call, columns).await?,
         };
         Ok(match source {

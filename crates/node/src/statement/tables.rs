@@ -7,7 +7,7 @@ use pando_sql::TableName;
 use pando_types::{Result, Setting, error, fail};
 
 use crate::Job;
-use crate::catalog::{Attachment, Backing, Definition, Relation, State};
+use crate::catalog::{Attachment, Backing, Definition, Kind, Relation, State};
 use crate::settings::MAX_TABLE_SIZE_TO_DROP;
 
 /// Puts tables back under another name: the first, and after it its inner table, which follows it to its database.
@@ -52,9 +52,19 @@ impl Job {
         Ok(())
     }
 
-    pub(super) async fn drop_tables(&self, names: &[TableName], if_exists: bool, only_temporary: bool) -> Result<()> {
+    pub(super) async fn drop_tables(
+        &self,
+        names: &[TableName],
+        if_exists: bool,
+        only_temporary: bool,
+        only_views: bool,
+    ) -> Result<()> {
         let mut edit = self.node.catalog.edit().await;
         for name in names {
+            let is_view = |kind: &Kind| matches!(kind, Kind::View { .. } | Kind::MaterializedView { .. });
+            if only_views && self.relation(name).is_ok_and(|relation| !is_view(&relation.definition.kind)) {
+                fail!(INCORRECT_QUERY, "{name} is a table, which DROP VIEW does not drop");
+            }
             if self.session.temporary(name).is_some() {
                 self.session.state.lock().temporary.remove(&name.table);
                 continue;

@@ -9,7 +9,7 @@ use crate::rows::{Rows, rows};
 const MERGE_RULES: &str = " Replacing Summing Aggregating Collapsing VersionedCollapsing";
 const OTHER_ENGINES: &str = "Distributed Log MaterializedView Memory Merge Null StripeLog TinyLog View";
 const TABLE_FUNCTIONS: &str =
-    "cluster clusterAllReplicas file generateRandom input merge numbers remote remoteSecure values view";
+    "cluster clusterAllReplicas file generateRandom input merge null numbers remote remoteSecure values view";
 const COMBINATORS: &str = "Array Distinct ForEach If Map Merge OrDefault OrNull SimpleState State";
 const TYPES: &str = "AggregateFunction Array BFloat16 Bool Date Date32 DateTime DateTime64 Decimal Decimal128 Decimal32 \
     Decimal64 Enum Enum16 Enum8 FixedString Float32 Float64 IPv4 IPv6 Int16 Int32 Int64 Int8 LowCardinality Map Nested \

@@ -117,6 +117,14 @@ pub async fn structure_argument(node: &Node, argument: &Expr, context: &QueryCon
     }
 }
 
+/// The same for a function that takes nothing else.
+pub async fn only_structure(node: &Node, call: &TableFunction, context: &QueryContext) -> Result<Vec<Field>> {
+    let [structure] = &call.arguments[..] else {
+        fail!(NUMBER_OF_ARGUMENTS_DOESNT_MATCH, "{} takes a structure, such as 'a UInt8, b String'", call.name)
+    };
+    structure_argument(node, structure, context).await
+}
+
 /// How many arguments after the first say what to read: `db, table`, or `db.table`, or a table function.
 pub fn arguments_naming_table(arguments: &[Expr]) -> usize {
     let Some(first) = arguments.get(1) else { return 0 };

@@ -22,7 +22,7 @@ use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, Settings, error, fail};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-pub use self::functions::{Elsewhere, arguments_naming_table, structure_argument, text_argument};
+pub use self::functions::{Elsewhere, arguments_naming_table, only_structure, text_argument};
 pub use self::memory::MemoryTable;
 pub use self::remote::Remote;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
@@ -150,6 +150,7 @@ impl pando_query::Catalog for Scope {
                 let members = merge::members(&self.session, &database, &pattern, None)?;
                 merge::table(&members, &merge::common_fields(&members))
             }
+            "null" => Ok(Table::of_batches(&only_structure(node, call, context).await?, Vec::new())),
             "input" => fail!(INVALID_USAGE_OF_INPUT, "input() has rows only in INSERT … SELECT … FORMAT"),
             _ => Elsewhere::named_by(&self.session, call, context).await?.into_table(context).await,
         }
@@ -177,6 +178,7 @@ impl pando_query::Catalog for Scope {
                 }
                 value => value.ok_or_else(|| error!(UNKNOWN_SETTING, "Setting {argument} has no value"))?.to_owned(),
             },
+            "tcpPort" => config.address().port.to_string(),
             "hostName" => config.this_node.host_name().to_owned(),
             "displayName" => config.display_name.clone(),
             "version" => crate::VERSION.to_owned(),

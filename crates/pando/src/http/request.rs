@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use http::request::Parts;
@@ -15,7 +14,7 @@ use pando_formats::protocol::REVISION;
 use pando_formats::{ByteStream, Decoder, InputBlock, Limits, Options};
 use pando_node::{Node, Request, Session};
 use pando_types::text::parse_bool;
-use pando_types::{DataType, Field, Result, Settings, TimeZone, arrow_schema, batch_of, error, fail};
+use pando_types::{DataType, Field, Result, Settings, TimeZone, error, fail};
 
 /// Any other parameter is a setting, unless it starts with `param_`.
 const NOT_SETTINGS: &[&str] = &[
@@ -223,7 +222,7 @@ impl<'a> Asked<'a> {
         data: &mut ByteStream,
         zone: TimeZone,
         limits: Limits,
-    ) -> Result<Vec<(String, Vec<Field>, Vec<RecordBatch>)>> {
+    ) -> Result<Vec<(String, Vec<Field>, Vec<InputBlock>)>> {
         let (mut form, most) = (b"\r\n".to_vec(), MAX_FORM_BYTES.min(limits.block_bytes));
         if !super::body::read_prefix(data, &mut form, most).await? {
             fail!(TOO_MANY_BYTES, "A form may hold at most {most} bytes");
@@ -253,7 +252,7 @@ impl<'a> Asked<'a> {
         name: String,
         content: &[u8],
         options: &Options,
-    ) -> Result<(String, Vec<Field>, Vec<RecordBatch>)> {
+    ) -> Result<(String, Vec<Field>, Vec<InputBlock>)> {
         let mut take = |suffix: &str| {
             let key = format!("{name}_{suffix}");
             self.parameter(&key).inspect(|_| self.parameters.retain(|(known, _)| *known != key))
@@ -269,23 +268,9 @@ impl<'a> Asked<'a> {
             if field.name.is_empty() { Field::new(format!("_{number}"), field.ty) } else { field }
         };
         let fields = elements.into_iter().zip(1..).map(named).collect_vec();
-        let batch = |block: Result<InputBlock>| {
-            let block = block?;
-            let column = |field: &Field| {
-                block.columns.iter().find(|column| column.field == *field).map(|column| column.values.clone())
-            };
-            let columns = fields.iter().map(column).collect::<Option<_>>();
-            batch_of(
-                arrow_schema(&fields),
-                columns.ok_or_else(|| error!(TYPE_MISMATCH, "The table {name} does not match its structure"))?,
-                block.rows,
-            )
-        };
-        let batches =
-            Decoder::new(format.as_deref().unwrap_or("TabSeparated").parse()?, &fields, options, content, None)?
-                .map(batch)
-                .try_collect()?;
-        Ok((name, fields, batches))
+        let format = format.as_deref().unwrap_or("TabSeparated").parse()?;
+        let blocks = Decoder::new(format, &fields, options, content, None)?.try_collect()?;
+        Ok((name, fields, blocks))
     }
 }
 

@@ -63,7 +63,7 @@ pub async fn refuse(error: Error, mut transport: impl AsyncWrite + Unpin) -> Res
 
 /// Answers a browser or `curl` that has come to the wrong port.
 pub async fn redirect(node: &Node, mut transport: impl AsyncWrite + Unpin) -> Result<()> {
-    let advice = node.config().http_port.map_or(String::new(), |port| format!(" Use port {port} for HTTP."));
+    let advice = node.config().http_port.map_or(String::new(), |port| format!(" You must use port {port} for HTTP."));
     let reply = format!("HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks ClickHouse's native protocol.{advice}\r\n");
     transport.write_all(reply.as_bytes()).await?;
     Ok(transport.shutdown().await?)
@@ -154,8 +154,8 @@ impl Connection {
         let mut request = Request { query_id: Some(query.id), ..Request::default() };
         while let Some((name, block)) = self.receive_block().await? {
             match request.tables.iter_mut().find(|(known, ..)| *known == name) {
-                Some((.., batches)) => batches.push(block.into_batch()?),
-                None => request.tables.push((name, block.fields.clone(), vec![block.into_batch()?])),
+                Some((.., blocks)) => blocks.push(block.into_input()),
+                None => request.tables.push((name, block.fields.clone(), vec![block.into_input()])),
             }
         }
         let settings = query.settings.into_iter().filter(|setting| setting.important || is_setting(&setting.name));

@@ -50,7 +50,7 @@ async fn errors_keep_their_codes() {
     let client = connect(&server, "secret", true).await.unwrap();
     assert_eq!(select(client, "SELECT * FROM missing").await.unwrap_err().code, ErrorCode::UNKNOWN_TABLE);
     assert!(
-        Http(server.tcp_port).send("GET /", &[], "").text().contains(&format!("Use port {} for HTTP", server.http.0))
+        Http(server.tcp_port).send("GET /", &[], "").text().contains(&format!("use port {} for HTTP", server.http.0))
     );
 }
 

@@ -12,7 +12,8 @@ use super::scope::{CallOf, Pending, Scope};
 use crate::plan::Expr;
 
 /// Functions whose value comes from the server that took the query, in lower case.
-pub(super) const SERVER_FUNCTIONS: [&str; 9] = [
+pub(super) const SERVER_FUNCTIONS: [&str; 10] = [
+    "tcpport",
     "currentdatabase",
     "currentuser",
     "getmacro",
@@ -213,6 +214,7 @@ impl Binder {
                 }
                 text => text,
             },
+            "tcpport" => return Expr::string(&ask("tcpPort")?).cast(&DataType::UInt16, self.zone),
             "hostname" => ask("hostName")?,
             "displayname" => ask("displayName")?,
             "version" => ask("version")?,

@@ -168,7 +168,7 @@ impl Binder {
         } else if scope.expanding.contains(first) {
             fail!(CYCLIC_ALIASES, "The alias {first} is defined in terms of itself");
         } else {
-            fail!(UNKNOWN_IDENTIFIER, "Unknown column or alias {}", parts.join("."));
+            fail!(UNKNOWN_IDENTIFIER, "Unknown expression identifier `{}`", parts.join("."));
         };
         rest.iter().try_fold(whole, |whole, part| match (whole.ty.base(), part.as_str()) {
             (DataType::Map(..), "keys") => self.call("mapKeys", vec![whole]),
@@ -176,7 +176,7 @@ impl Binder {
             (DataType::Array(_), "size0") => self.call("length", vec![whole]),
             (_, "null") if whole.ty.is_nullable() => self.call("isNull", vec![whole]),
             (DataType::Tuple(_) | DataType::Array(_), _) => self.call("tupleElement", vec![whole, Expr::string(part)]),
-            _ => fail!(UNKNOWN_IDENTIFIER, "Unknown column or alias {}", parts.join(".")),
+            _ => fail!(UNKNOWN_IDENTIFIER, "Unknown expression identifier `{}`", parts.join(".")),
         })
     }
 

@@ -22,13 +22,16 @@ pub(crate) struct BeforeLimit {
 
 impl BeforeLimit {
     pub fn of(plan: &Plan) -> Option<Self> {
-        match &plan.node {
-            Node::Project(_) => Self::of(&plan.inputs[0]),
-            Node::Limit { by, .. } if by.is_empty() => {
-                Some(Self { columns: plan.inputs[0].outputs(), rows: Arc::default() })
-            }
-            _ => None,
+        fn below_projections(plan: &Plan) -> &Plan {
+            if matches!(plan.node, Node::Project(_)) { below_projections(&plan.inputs[0]) } else { plan }
         }
+        let limit =
+            Some(below_projections(plan)).filter(|it| matches!(&it.node, Node::Limit { by, .. } if by.is_empty()))?;
+        let counted = match below_projections(&limit.inputs[0]) {
+            top @ Plan { node: Node::Sort { limit: Some(..=super::top::MAX_ROWS), .. }, .. } => top,
+            _ => limit,
+        };
+        Some(Self { columns: counted.inputs[0].outputs(), rows: Arc::default() })
     }
 
     /// The lanes of a limit's `input`, counted if that limit is the result's.

@@ -36,6 +36,8 @@ pub enum StatementKind {
         names: Vec<TableName>,
         if_exists: bool,
         temporary: bool,
+        /// `DROP VIEW` takes no table.
+        only_views: bool,
     },
     Truncate {
         name: TableName,
@@ -230,6 +232,32 @@ pub enum ShowSubject {
 impl From<StatementKind> for Statement {
     fn from(kind: StatementKind) -> Self {
         Self { kind, cluster: None, format: None, settings: Vec::new() }
+    }
+}
+
+impl StatementKind {
+    /// What ClickHouse's `query_kind` calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Query(_) => "Select",
+            Self::Explain(_) => "Explain",
+            Self::Insert(_) => "Insert",
+            Self::CreateDatabase(_) | Self::CreateTable(_) | Self::Attach { .. } => "Create",
+            Self::DropDatabase { .. } | Self::DropTables { .. } | Self::Truncate { .. } | Self::Detach { .. } => "Drop",
+            Self::RenameDatabase { .. } | Self::Rename { .. } | Self::Exchange(..) => "Rename",
+            Self::Alter { .. } => "Alter",
+            Self::Optimize(_) => "Optimize",
+            Self::Check { .. } => "Check",
+            Self::Kill { .. } => "KillQuery",
+            Self::System(_) => "System",
+            Self::Backup(_) => "Backup",
+            Self::Restore(_) => "Restore",
+            Self::Show(_) | Self::ShowCreateTable(_) | Self::ShowCreateDatabase(_) => "Show",
+            Self::Describe(_) => "Describe",
+            Self::ExistsTable(_) | Self::ExistsDatabase(_) => "Exists",
+            Self::Use(_) => "Use",
+            Self::Set(_) => "Set",
+        }
     }
 }
 

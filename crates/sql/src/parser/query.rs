@@ -82,10 +82,14 @@ impl Parser<'_> {
     }
 
     fn with(&mut self) -> Result<With> {
-        if !self.at_name() || !self.is(1, "AS") || !self.is(2, "(") {
+        let opens = self.is(2, "(") || self.is(2, "MATERIALIZED") && self.is(3, "(");
+        if !self.at_name() || !self.is(1, "AS") || !opens {
             return self.named_expr().map(With::Expr);
         }
-        Ok(With::Query { name: self.name()?, query: self.behind("AS", |p| p.parenthesized(Self::query))? })
+        let name = self.name()?;
+        // As in ClickHouse, the word means nothing without `enable_materialized_cte`.
+        self.eat_any(&["AS MATERIALIZED", "AS"]);
+        Ok(With::Query { name, query: self.parenthesized(Self::query)? })
     }
 
     fn projection(&mut self, select: &mut Select) -> Result<()> {

@@ -156,9 +156,11 @@ impl Parser<'_> {
             StatementKind::DropDatabase { if_exists: self.eat("IF EXISTS"), name: self.name()? }
         } else {
             let temporary = self.eat("TEMPORARY");
+            let only_views = !self.at("TABLE");
             self.table_keyword()?;
             StatementKind::DropTables {
                 temporary,
+                only_views,
                 if_exists: self.eat("IF EXISTS"),
                 names: self.list(Self::table_name)?,
             }
@@ -258,6 +260,10 @@ impl Parser<'_> {
     }
 
     fn show(&mut self) -> Result<StatementKind> {
+        self.refuse(
+            "SHOW ",
+            &["ACCESS", "GRANTS", "POLICIES", "PROFILES", "QUOTAS", "ROLES", "ROW POLICIES", "USERS"],
+        )?;
         if self.eat("CREATE DATABASE") {
             return self.name().map(StatementKind::ShowCreateDatabase);
         }

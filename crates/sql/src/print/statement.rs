@@ -50,8 +50,9 @@ fn write_kind(f: &mut Formatter<'_>, kind: &StatementKind, on: &dyn Display) -> 
         }
         StatementKind::RenameDatabase { name, to } => write!(f, "RENAME DATABASE {} TO {}{on}", Name(name), Name(to)),
         StatementKind::CreateTable(create) => write_create(f, create, on),
-        StatementKind::DropTables { names, if_exists, temporary } => {
-            write!(f, "DROP {}TABLE {}{}{on}", when(*temporary, "TEMPORARY "), existing(if_exists), commas(names))
+        StatementKind::DropTables { names, if_exists, temporary, only_views } => {
+            let noun = if *only_views { "VIEW" } else { "TABLE" };
+            write!(f, "DROP {}{noun} {}{}{on}", when(*temporary, "TEMPORARY "), existing(if_exists), commas(names))
         }
         StatementKind::Truncate { name, if_exists } => write!(f, "TRUNCATE TABLE {}{name}{on}", existing(if_exists)),
         StatementKind::Detach { name, if_exists, permanently } => {

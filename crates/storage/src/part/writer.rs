@@ -24,7 +24,8 @@ use crate::rows::{Lazy, PARALLEL_ROWS, Rows, arranged, map_in_parallel, plain_by
 use crate::ttl::Expiry;
 use crate::{Column, ColumnId, CompiledSchema, Place};
 
-const GRANULE_ROWS: usize = 8192;
+/// Unless the table's `index_granularity` says otherwise.
+pub const GRANULE_ROWS: usize = 8192;
 /// Wide rows make granules and blocks shorter, which bounds the memory that a scan or a merge holds.
 const GRANULE_BYTES: usize = 10 << 20;
 /// Long enough for a dictionary to find repeats, and short enough for a decoded column to stay in the cache.

@@ -54,7 +54,7 @@ def test_the_statement_under_the_cursor_runs_and_the_session_lasts(page):
     page.goto("play")
     run(page, "SELECT 'not; this';\nUSE system")
     expect(page.locator("output")).to_contain_text("Done")
-    run(page, "SELECT ';';\nSELECT currentDatabase();\n")
+    run(page, "SELECT ';';\nSELECT currentDatabase() /* ; */ AS `a\\`;`; -- the end\n")
     expect(page.locator("td")).to_have_text(["system"])
 
 

@@ -94,7 +94,7 @@ impl Batch {
 
     /// Lays the strings out in the order of the rows.
     pub fn repacked(&self) -> Result<Self> {
-        self.map(|column| compact(column, true))
+        self.map(repacked)
     }
 
     pub fn flattened(&self) -> Result<Self> {
@@ -145,6 +145,11 @@ fn array_bytes(array: &dyn Array) -> usize {
         Arrow::Struct(_) => array.as_struct().columns().iter().map(|column| array_bytes(column)).sum(),
         other => other.primitive_width().unwrap_or(1) * array.len(),
     }
+}
+
+/// The same values, with their strings laid out in the order of the rows and no other bytes.
+pub fn repacked(array: &ArrayRef) -> Result<ArrayRef> {
+    compact(array, true)
 }
 
 fn compact(array: &ArrayRef, always: bool) -> Result<ArrayRef> {

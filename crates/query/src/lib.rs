@@ -26,6 +26,7 @@ mod optimize;
 mod plan;
 mod settings;
 
+pub use batch::repacked;
 pub use catalog::{BatchStream, Catalog, DistributedSource, Gate, PartSource, RowSource, SHARD_NUMBER, Source, Table};
 pub use context::{Progress, QueryContext, span_of};
 pub use distribute::shards_of;

@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType as Arrow;
+use arrow::array::{Array, RecordBatch};
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
@@ -59,27 +58,17 @@ fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok,
     serializer.serialize_bytes(bytes)
 }
 
+/// Strings that were picked from a block still point into all of its bytes, and those do not travel.
 pub(super) fn encode_rows(fields: Vec<Field>, rows: &RecordBatch, compress: bool) -> Result<Bytes> {
-    let rows = batch_of(rows.schema(), rows.columns().iter().map(compact).collect::<Result<_>>()?, rows.num_rows())?;
+    let rows = batch_of(
+        rows.schema(),
+        rows.columns().iter().map(pando_query::repacked).collect::<Result<_>>()?,
+        rows.num_rows(),
+    )?;
     let options = IpcWriteOptions::default().try_with_compression(compress.then_some(CompressionType::LZ4_FRAME))?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), &rows.schema(), options)?;
     writer.write(&rows)?;
     encode_frame(&Frame::Rows(fields, &writer.into_inner()?))
-}
-
-/// Strings that were picked from a block still point into all of its bytes, and those should not travel.
-fn compact(values: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match values.data_type() {
-        Arrow::BinaryView => Arc::new(values.as_binary_view().gc()),
-        Arrow::List(_) | Arrow::Struct(_) => {
-            let data = values.to_data();
-            let children =
-                data.child_data().iter().map(|child| Ok(compact(&arrow::array::make_array(child.clone()))?.to_data()));
-            let children = children.collect::<Result<_>>()?;
-            arrow::array::make_array(data.into_builder().child_data(children).build()?)
-        }
-        _ => values.clone(),
-    })
 }
 
 fn decode_rows(fields: &[Field], bytes: &[u8]) -> Result<InputBlock> {

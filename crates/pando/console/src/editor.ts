@@ -1,7 +1,7 @@
 // The SQL editor.
 
 import { SQLDialect, type SQLNamespace, StandardSQL, sql } from "@codemirror/lang-sql";
-import { ensureSyntaxTree, HighlightStyle, syntaxHighlighting } from "@codemirror/language";
+import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { Compartment, Prec } from "@codemirror/state";
 import { keymap, placeholder } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
@@ -26,6 +26,20 @@ const colours = HighlightStyle.define([
   { tag: [tags.string, tags.number], color: "var(--literal)" },
   { tag: tags.comment, color: "var(--quiet)" },
 ]);
+
+/** CodeMirror's own parser knows no escapes in quoted names, and would end a statement in the middle of one. */
+const TOKEN =
+  /(?<comment>--[^\n]*|#[ !][^\n]*|\/\*.*?\*\/)|(?<quote>['"`])(?:\\.|.)*?\k<quote>|(?<tag>\$\w*\$).*?\k<tag>|\S/gs;
+
+function statementsIn(script: string): { start: number; text: string }[] {
+  const statements = [];
+  let start: number | undefined;
+  for (const token of `${script}\n;`.matchAll(TOKEN)) {
+    if (token[0] === ";" && start !== undefined) statements.push({ start, text: script.slice(start, token.index) });
+    if (!token.groups?.comment) start = token[0] === ";" ? undefined : (start ?? token.index);
+  }
+  return statements;
+}
 
 export class Editor {
   readonly #view: EditorView;
@@ -69,8 +83,8 @@ export class Editor {
   statement(): string {
     const { state } = this.#view;
     const { from, to } = state.selection.main;
-    const all = ensureSyntaxTree(state, state.doc.length, 1000)?.topNode.getChildren("Statement") ?? [];
-    const chosen = from < to ? { from, to } : (all.findLast((node) => node.from <= from) ?? all[0]);
-    return state.sliceDoc(chosen?.from, chosen?.to).trim();
+    if (from < to) return state.sliceDoc(from, to).trim();
+    const all = statementsIn(state.doc.toString());
+    return (all.findLast(({ start }) => start <= from) ?? all[0])?.text ?? "";
   }
 }

@@ -293,10 +293,6 @@ impl Table {
         self.look(|inner| inner.state.schema.clone())
     }
 
-    pub fn compiled_schema(&self) -> Result<Arc<CompiledSchema>> {
-        self.compiled(&self.schema())
-    }
-
     pub fn set_running(&self, activity: Activity, running: bool) {
         self.update(|inner| if running { inner.stopped.remove(&activity) } else { inner.stopped.insert(activity) });
     }

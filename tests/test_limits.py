@@ -236,3 +236,15 @@ def test_the_size_of_a_result(node):
 def test_a_query_that_cannot_fit_fails_alone(node, query):
     with refused(node, "max_server_memory_usage"):
         node.query(query)
+
+
+def test_a_merge_of_more_than_fits_stays_within_the_memory(node, t):
+    node.query(f"CREATE TABLE {t} (n UInt64, s String) ENGINE = MergeTree ORDER BY n")
+    node.query(f"SYSTEM STOP MERGES {t}")
+    for first in range(0, 120_000, 2000):
+        node.query(f"INSERT INTO {t} SELECT number, repeat(hex(intHash64(number)), 200) FROM numbers({first}, 2000)")
+    node.forget_peak_memory()
+    node.query(f"SYSTEM START MERGES {t}")
+    node.query(f"OPTIMIZE TABLE {t} FINAL")
+    assert node.peak_memory_mb() * MEGABYTE < MEMORY
+    assert node.query(f"SELECT uniqExact(_part), sum(length(s)) > {MEMORY} FROM {t}") == "1\t1"

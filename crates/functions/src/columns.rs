@@ -239,8 +239,7 @@ pub fn add_nulls(array: ArrayRef, nulls: Option<&NullBuffer>) -> ArrayRef {
 /// Replaces each NULL with the one value in `replacement`.
 pub fn fill_nulls(array: &ArrayRef, replacement: &ArrayRef) -> Result<ArrayRef> {
     let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(with_nulls(array, None)) };
-    let valid = BooleanArray::new(nulls.inner().clone(), None);
-    Ok(arrow::compute::kernels::zip::zip(&valid, array, &arrow::array::Scalar::new(replacement))?)
+    crate::choose::choose(nulls.inner(), &array.clone().into(), &Datum { array: replacement.clone(), constant: true })
 }
 
 /// Builds a string column from what `write` appends for each row.
@@ -325,6 +324,20 @@ pub fn list_parts(array: &dyn Array) -> (arrow::buffer::OffsetBuffer<i32>, Array
         arrow::buffer::OffsetBuffer::from_lengths(list.offsets().lengths())
     };
     (offsets, list.values().slice(first as usize, (last - first) as usize))
+}
+
+/// The row that each member belongs to, given offsets from 0.
+pub fn owners(offsets: &[i32]) -> Vec<u32> {
+    // Counting the rows that have ended takes no branch on a row's length, as repeating each row's number would.
+    let mut owners = vec![0u32; offsets[offsets.len() - 1] as usize + 1];
+    offsets[1..].iter().for_each(|&end| owners[end as usize] += 1);
+    owners.pop();
+    let mut ended = 0;
+    for owner in &mut owners {
+        ended += *owner;
+        *owner = ended;
+    }
+    owners
 }
 
 /// [`list_parts`] of several list arrays, whose rows must have equal sizes.

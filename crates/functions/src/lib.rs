@@ -7,6 +7,7 @@
 
 mod aggregate;
 mod cast;
+mod choose;
 pub mod columns;
 mod floats;
 mod function;

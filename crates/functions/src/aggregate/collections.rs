@@ -1,20 +1,21 @@
 //! Functions that gather a group's values, or count its distinct ones.
 
 use std::collections::BTreeSet;
+use std::marker::PhantomData;
 
-use arrow::array::{ArrayRef, AsArray};
-use pando_types::{DataType, Result, Value};
+use arrow::array::ArrayRef;
+use arrow::buffer::OffsetBuffer;
+use num_traits::AsPrimitive;
+use pando_types::{DataType, Result, Value, error, list_array};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::fold::{Fold, encode, folding, value_bytes};
+use super::fold::{Fold, folding, value_bytes};
+use super::uniques::{HashSet, Uniques, identities, row_value};
 use super::{Aggregate, AggregateCall, Declaration, Groups};
-use crate::columns::{INLINE_BYTES, Number};
+use crate::columns::Number;
 use crate::kernel::MANY;
 use crate::scalar::hash_rows;
-use crate::with_integer;
-
-type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
+use crate::with_number;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
     ("uniqExact countDistinct", 0, |call| {
@@ -38,39 +39,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
 ];
 
-/// The values of one row, as one.
-pub(super) fn row_value(arguments: &[ArrayRef], row: usize) -> Value {
-    match arguments {
-        [only] => Value::from_array(only, row),
-        _ => Value::Tuple(arguments.iter().map(|argument| Value::from_array(argument, row)).collect()),
-    }
-}
-
-/// Numbers and short strings are kept as they are. As in ClickHouse, anything longer is known by a hash of 128 bits.
 struct ExactCount;
-
-fn identities(arguments: &[ArrayRef], rows: usize) -> Result<Vec<u128>> {
-    let mut bytes = Vec::new();
-    let of_values = |row: usize| {
-        bytes.clear();
-        encode(&row_value(arguments, row), &mut bytes).map(|()| xxh3_128(&bytes))
-    };
-    match arguments {
-        [only] if let Some(strings) = only.as_binary_view_opt() => {
-            let identity = |(row, &view): (usize, &u128)| {
-                if view as u32 as usize <= INLINE_BYTES { view } else { xxh3_128(strings.value(row)) }
-            };
-            Ok(strings.views().iter().enumerate().map(identity).collect())
-        }
-        [only] if only.data_type().is_integer() => {
-            Ok(with_integer!(only.data_type(), T => T::slice(only).iter().map(|&number| number as u128).collect()))
-        }
-        [only] if *only.data_type() == f64::ARROW => {
-            Ok(f64::slice(only).iter().map(|number| number.to_bits().into()).collect())
-        }
-        _ => (0..rows).map(of_values).collect(),
-    }
-}
 
 impl Fold for ExactCount {
     type State = HashSet<u128>;
@@ -151,7 +120,100 @@ fn gather(call: &AggregateCall, distinct: bool) -> Result<Aggregate> {
     call.count(1..=1)?;
     let limit = call.size(0, Some(u64::MAX), u64::MAX)?;
     let result = DataType::array(call.ty(0).clone());
-    Ok(if distinct { folding(result, DistinctValues(limit)) } else { folding(result, Values(limit)) }.never_null())
+    let aggregate = match (distinct, call.ty(0).to_arrow()) {
+        (true, _) if call.parameters.is_empty() => folding(result, AllDistinctValues),
+        (true, _) => folding(result, DistinctValues(limit)),
+        (false, ty) if ty.is_primitive() => with_number!(ty, T => folding(result, Numbers::<T>(limit, PhantomData))),
+        (false, _) => folding(result, Values(limit)),
+    };
+    Ok(aggregate.never_null())
+}
+
+/// [`Values`] for numbers, whose states have the same bytes.
+struct Numbers<T>(usize, PhantomData<T>);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value", bound = "T: Number, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
+struct AsValue<T: Number>(T);
+
+impl<T: Number> From<AsValue<T>> for Value {
+    fn from(number: AsValue<T>) -> Self {
+        number.0.into()
+    }
+}
+
+impl<T: Number> From<Value> for AsValue<T>
+where
+    f64: AsPrimitive<T>,
+    i128: AsPrimitive<T>,
+{
+    fn from(value: Value) -> Self {
+        Self(if let Value::Float(number) = value { number.as_() } else { value.as_i128().unwrap_or_default().as_() })
+    }
+}
+
+impl<T: Number> Fold for Numbers<T>
+where
+    f64: AsPrimitive<T>,
+    i128: AsPrimitive<T>,
+{
+    type State = Vec<AsValue<T>>;
+
+    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let numbers = T::slice(&arguments[0]);
+        if let (Groups::One(_), [only]) = (groups, &mut *states) {
+            only.extend(numbers.iter().take(self.0.saturating_sub(only.len())).copied().map(AsValue));
+            return Ok(());
+        }
+        groups.for_each(|row, group| {
+            if states[group].len() < self.0 {
+                states[group].push(AsValue(numbers[row]));
+            }
+        });
+        Ok(())
+    }
+
+    fn merge(&self, into: &mut Self::State, other: Self::State) {
+        into.extend_from_slice(&other[..other.len().min(self.0.saturating_sub(into.len()))]);
+    }
+
+    fn result(&self, state: &Self::State) -> Result<Value> {
+        Ok(Value::Array(state.iter().copied().map(Value::from).collect()))
+    }
+
+    fn results(&self, states: &[Self::State], _: &DataType) -> Result<ArrayRef> {
+        let count: usize = states.iter().map(Vec::len).sum();
+        i32::try_from(count).map_err(|_| error!(TOO_LARGE_ARRAY_SIZE, "The groups' arrays have too many members"))?;
+        let mut numbers = Vec::with_capacity(count);
+        states.iter().for_each(|state| numbers.extend(state.iter().map(|number| number.0)));
+        list_array(OffsetBuffer::from_lengths(states.iter().map(Vec::len)), T::array(numbers))
+    }
+
+    fn heap_bytes(state: &Self::State) -> usize {
+        state.capacity() * size_of::<T>()
+    }
+}
+
+struct AllDistinctValues;
+
+impl Fold for AllDistinctValues {
+    type State = Uniques;
+
+    fn update(&self, states: &mut [Uniques], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        Uniques::update(states, arguments, groups)
+    }
+
+    fn merge(&self, into: &mut Uniques, other: Uniques) {
+        into.merge(other);
+    }
+
+    fn result(&self, state: &Uniques) -> Result<Value> {
+        Ok(Value::Array(state.sorted()))
+    }
+
+    fn heap_bytes(state: &Uniques) -> usize {
+        state.bytes()
+    }
 }
 
 /// The first values, up to a limit.

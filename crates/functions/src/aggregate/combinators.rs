@@ -6,9 +6,9 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use pando_types::{DataType, Result, TimeZone, Value, default_array, error, fail, text, tuple_array, with_nulls};
 
-use super::collections::row_value;
 use super::fold::{Fold, decode, encode, folding};
-use super::{Accumulator, Aggregate, Groups, canonical_name, grown, is_aggregate, keyed, parse_parameters};
+use super::uniques::Uniques;
+use super::{Accumulator, Aggregate, Groups, as_same, canonical_name, grown, is_aggregate, keyed, parse_parameters};
 use crate::columns::{self, Datum, Number};
 
 type Combinator = fn(&str, &[Value], &[DataType]) -> Result<Aggregate>;
@@ -56,6 +56,10 @@ impl Accumulator for Adapted {
         self.inner.merge(states, groups)
     }
 
+    fn absorb(&mut self, other: Box<dyn Accumulator>, groups: Groups) -> Result<()> {
+        self.inner.absorb(as_same::<Self>(other)?.inner, groups)
+    }
+
     fn states(&mut self, groups: usize) -> Result<ArrayRef> {
         self.inner.states(groups)
     }
@@ -97,7 +101,10 @@ impl Aggregate {
     pub(crate) fn over_arrays(self) -> Self {
         self.fed_by(|inner, arguments, groups| {
             let (offsets, members) = columns::aligned_members(arguments)?;
-            inner.update(&members, Groups::Each(&groups.of_members(&offsets), groups.count()))
+            match groups {
+                Groups::One(_) => inner.update(&members, Groups::One(members[0].len())),
+                Groups::Each(_, count) => inner.update(&members, Groups::Each(&groups.of_members(&offsets), count)),
+            }
         })
     }
 
@@ -182,7 +189,10 @@ struct OrElse {
 impl Accumulator for OrElse {
     fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let seen = grown(&mut self.seen, groups.count());
-        groups.for_each(|_, group| seen[group] = 1);
+        match groups {
+            Groups::One(rows) => seen[0] |= u8::from(rows > 0),
+            Groups::Each(ids, _) => ids.iter().for_each(|&group| seen[group as usize] = 1),
+        }
         self.inner.update(arguments, groups)
     }
 
@@ -236,23 +246,22 @@ impl Distinct {
 }
 
 impl Fold for Distinct {
-    type State = std::collections::BTreeSet<Value>;
+    type State = Uniques;
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        groups.for_each(|row, group| states[group].extend([row_value(arguments, row)]));
-        Ok(())
+        Uniques::update(states, arguments, groups)
     }
 
     fn merge(&self, into: &mut Self::State, other: Self::State) {
-        into.extend(other);
+        into.merge(other);
     }
 
     fn result(&self, state: &Self::State) -> Result<Value> {
-        self.finish(state.iter().cloned().collect())
+        self.finish(state.sorted())
     }
 
     fn heap_bytes(state: &Self::State) -> usize {
-        2 * state.len() * state.first().map_or(0, super::fold::value_bytes)
+        state.bytes()
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::datatypes::DataType as Arrow;
+use arrow::datatypes::{ArrowNativeTypeOp, DataType as Arrow};
 use pando_types::{DataType, Result, Value, tuple_array, with_nulls};
 
 use super::picked::Picked;
 use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
-use crate::columns::{Datum, Number, bits_array};
+use crate::columns::{Datum, INLINE_BYTES, Number, bits_array};
 use crate::with_number;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
@@ -141,24 +141,28 @@ struct Chosen {
 impl Chosen {
     fn offer(&mut self, columns: &[ArrayRef], groups: Groups, present: Option<&BooleanBuffer>) -> Result<()> {
         let (held, winners) = (grown(&mut self.held, groups.count()), grown(&mut self.winners, groups.count()));
-        let (key, mut touched) = (&columns[columns.len() - 1], Vec::new());
-        // NaN, and NULL within an array, win only where there is nothing else.
-        let order = crate::floats::comparator(key, key, matches!(self.rule, Rule::Beats(Ordering::Greater)))?;
-        groups.for_each(|row, group| {
-            let wins = match (winners[group], self.rule) {
-                _ if present.is_some_and(|present| !present.value(row)) => false,
-                (None, _) => {
-                    touched.push(group);
-                    true
-                }
-                (Some(_), Rule::First) => false,
-                (Some(_), Rule::Last) => true,
-                (Some(best), Rule::Beats(_)) => order(row, best as usize).is_lt(),
-            };
-            if wins {
-                winners[group] = Some(row as u32);
+        let key = &columns[columns.len() - 1];
+        let touched = match self.rule {
+            Rule::First => find_winners(winners, groups, present, |_, _| false),
+            Rule::Last => find_winners(winners, groups, present, |_, _| true),
+            Rule::Beats(better) if let Some(strings) = key.as_binary_view_opt() => {
+                let prefix = |row: usize| ((strings.views()[row] >> 32) as u32).swap_bytes();
+                let order = |a, b| prefix(a).cmp(&prefix(b)).then_with(|| compare_strings(strings, a, b));
+                find_winners(winners, groups, present, |row, best| order(row, best) == better)
             }
-        });
+            // NaN, and NULL within an array, win only where there is nothing else.
+            Rule::Beats(better) if key.data_type().is_primitive() => {
+                let key = crate::comparable(key, better.is_gt())?;
+                with_number!(key.data_type(), T => {
+                    let numbers = T::slice(&key);
+                    find_winners(winners, groups, present, |row, best| numbers[row].compare(numbers[best]) == better)
+                })
+            }
+            Rule::Beats(better) => {
+                let order = crate::floats::comparator(key, key, better.is_gt())?;
+                find_winners(winners, groups, present, |row, best| order(row, best).is_lt())
+            }
+        };
         for (group, row) in touched.into_iter().filter_map(|group| Some((group, winners[group].take()? as usize))) {
             let replaces = match (held[group].last(), self.rule) {
                 (None, _) | (_, Rule::Last) => true,
@@ -180,6 +184,42 @@ impl Chosen {
         let values: Vec<_> =
             grown(&mut self.held, groups).iter().map(|held| held.get(index).unwrap_or(&default).clone()).collect();
         Value::to_array(&self.types[index], &values)
+    }
+}
+
+/// Notes each group's best row among those that are present, and lists the groups that have one.
+fn find_winners(
+    winners: &mut [Option<u32>],
+    groups: Groups,
+    present: Option<&BooleanBuffer>,
+    beats: impl Fn(usize, usize) -> bool,
+) -> Vec<usize> {
+    if let (Groups::One(rows), None) = (groups, present) {
+        let best = (0..rows).reduce(|best, row| if beats(row, best) { row } else { best });
+        winners[0] = best.map(|row| row as u32);
+        return vec![0];
+    }
+    let mut touched = Vec::new();
+    groups.for_each(|row, group| match winners[group] {
+        _ if present.is_some_and(|present| !present.value(row)) => {}
+        Some(best) if !beats(row, best as usize) => {}
+        earlier => {
+            touched.extend(earlier.is_none().then_some(group));
+            winners[group] = Some(row as u32);
+        }
+    });
+    touched
+}
+
+#[inline]
+fn compare_strings(strings: &BinaryViewArray, a: usize, b: usize) -> Ordering {
+    let (own, other) = (strings.views()[a], strings.views()[b]);
+    if (own as u32).max(other as u32) as usize <= INLINE_BYTES {
+        BinaryViewArray::inline_key_fast(own).cmp(&BinaryViewArray::inline_key_fast(other))
+    } else if own == other {
+        Ordering::Equal
+    } else {
+        strings.value(a).cmp(strings.value(b))
     }
 }
 

@@ -7,7 +7,7 @@ use pando_types::{DataType, Result, Value, error};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Accumulator, Aggregate, Groups, grown};
+use super::{Accumulator, Aggregate, Groups, as_same, grown};
 use crate::columns::build_strings;
 
 pub(super) trait Fold: Send + Sync + 'static {
@@ -18,6 +18,11 @@ pub(super) trait Fold: Send + Sync + 'static {
     fn merge(&self, into: &mut Self::State, other: Self::State);
 
     fn result(&self, state: &Self::State) -> Result<Value>;
+
+    /// The results of many states, as a column of this type.
+    fn results(&self, states: &[Self::State], ty: &DataType) -> Result<ArrayRef> {
+        Value::to_array(ty, &states.iter().map(|state| self.result(state)).collect::<Result<Vec<_>>>()?)
+    }
 
     /// The memory that a state holds outside itself, found in constant time.
     fn heap_bytes(_: &Self::State) -> usize {
@@ -53,15 +58,21 @@ impl<F: Fold> Accumulator for Folding<F> {
         Ok(())
     }
 
+    fn absorb(&mut self, other: Box<dyn Accumulator>, groups: Groups) -> Result<()> {
+        let own = grown(&mut self.states, groups.count());
+        for (row, state) in as_same::<Self>(other)?.states.into_iter().enumerate() {
+            self.fold.merge(&mut own[groups.group_of(row)], state);
+        }
+        Ok(())
+    }
+
     fn states(&mut self, groups: usize) -> Result<ArrayRef> {
         let states = grown(&mut self.states, groups);
         build_strings(groups, |group, out| encode(&states[group], out))
     }
 
     fn results(&mut self, groups: usize) -> Result<ArrayRef> {
-        let results =
-            grown(&mut self.states, groups).iter().map(|state| self.fold.result(state)).collect::<Result<Vec<_>>>()?;
-        Value::to_array(&self.result, &results)
+        self.fold.results(grown(&mut self.states, groups), &self.result)
     }
 
     fn bytes(&self) -> usize {

@@ -7,6 +7,7 @@ use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use pando_types::{DataType, Result, TimeZone, Value, error, fail, list_array, tuple_array};
 
 use super::combinators::update_where;
+use super::uniques::identities;
 use super::{Accumulator, Aggregate, Groups, grown};
 use crate::Cast;
 use crate::cast::WIDE;
@@ -23,6 +24,8 @@ struct Keyed {
     functions: Vec<(Box<dyn Accumulator>, usize)>,
     /// For each group, the functions' own group for each key.
     cells: Vec<BTreeMap<Value, u32>>,
+    /// The same by a group and a key's identity, which is quicker to search.
+    known: hashbrown::HashMap<(u32, u128), u32>,
     count: usize,
     /// Every group has the keys below this, with or without rows.
     always: u64,
@@ -35,7 +38,7 @@ fn keyed(key: DataType, functions: Vec<(Aggregate, usize)>, always: u64) -> Aggr
     let (result, state) = (entries(Aggregate::result_type), entries(Aggregate::state_type));
     let make = move || {
         let functions = functions.iter().map(|(function, arguments)| (function.accumulator(), *arguments)).collect();
-        Keyed { key: key.clone(), functions, cells: Vec::new(), count: 0, always }
+        Keyed { key: key.clone(), functions, cells: Vec::new(), known: Default::default(), count: 0, always }
     };
     Aggregate::new(result, state, make).never_null()
 }
@@ -48,9 +51,18 @@ impl Keyed {
         })
     }
 
-    fn cells_of(&mut self, keys: &ArrayRef, groups: Groups) -> Vec<u32> {
+    fn cells_of(&mut self, keys: &ArrayRef, groups: Groups) -> Result<Vec<u32>> {
         grown(&mut self.cells, groups.count());
-        (0..keys.len()).map(|row| self.cell(groups.group_of(row), Value::from_array(keys, row))).collect()
+        let cell = |(row, identity)| {
+            let group = groups.group_of(row);
+            if let Some(&cell) = self.known.get(&(group as u32, identity)) {
+                return cell;
+            }
+            let cell = self.cell(group, Value::from_array(keys, row));
+            self.known.insert((group as u32, identity), cell);
+            cell
+        };
+        Ok(identities(std::slice::from_ref(keys), keys.len())?.into_iter().enumerate().map(cell).collect())
     }
 
     fn entries(
@@ -77,7 +89,7 @@ impl Keyed {
 
 impl Accumulator for Keyed {
     fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        let (cells, mut rest) = (self.cells_of(&arguments[0], groups), &arguments[1..]);
+        let (cells, mut rest) = (self.cells_of(&arguments[0], groups)?, &arguments[1..]);
         self.functions.iter_mut().try_for_each(|(function, count)| {
             function.update(rest.split_off(..*count).unwrap_or_default(), Groups::Each(&cells, self.count))
         })
@@ -86,7 +98,7 @@ impl Accumulator for Keyed {
     fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
         let (offsets, entries) = list_parts(states);
         let columns = entries.as_struct().columns();
-        let cells = self.cells_of(&columns[0], Groups::Each(&groups.of_members(&offsets), groups.count()));
+        let cells = self.cells_of(&columns[0], Groups::Each(&groups.of_members(&offsets), groups.count()))?;
         let mut pairs = self.functions.iter_mut().zip(&columns[1..]);
         pairs.try_for_each(|((function, _), states)| function.merge(states, Groups::Each(&cells, self.count)))
     }
@@ -100,7 +112,8 @@ impl Accumulator for Keyed {
     }
 
     fn bytes(&self) -> usize {
-        let own = size_of_val(self.cells.as_slice()) + 2 * self.count * size_of::<(Value, u32)>();
+        let own = size_of_val(self.cells.as_slice())
+            + 2 * self.count * (size_of::<(Value, u32)>() + size_of::<((u32, u128), u32)>());
         own + self.functions.iter().map(|(function, _)| function.bytes()).sum::<usize>()
     }
 }

@@ -13,6 +13,7 @@ mod sequences;
 mod sketches;
 mod statistics;
 mod sums;
+mod uniques;
 
 use std::sync::Arc;
 
@@ -60,11 +61,10 @@ impl Groups<'_> {
 
     /// The group of each member of the rows' arrays.
     fn of_members(self, offsets: &arrow::buffer::OffsetBuffer<i32>) -> Vec<u32> {
-        offsets
-            .lengths()
-            .enumerate()
-            .flat_map(|(row, size)| std::iter::repeat_n(self.group_of(row) as u32, size))
-            .collect()
+        match self {
+            Self::One(_) => vec![0; offsets[offsets.len() - 1] as usize],
+            Self::Each(ids, _) => crate::columns::map(&crate::columns::owners(offsets), |row| ids[row as usize]),
+        }
     }
 
     fn group_of(self, row: usize) -> usize {
@@ -75,11 +75,16 @@ impl Groups<'_> {
     }
 }
 
-pub trait Accumulator: Send {
+pub trait Accumulator: Send + std::any::Any {
     fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()>;
 
     /// Adds what [`Self::states`] gave.
     fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()>;
+
+    /// Adds the states of another accumulator of the same function. `groups` has a row for each of its groups.
+    fn absorb(&mut self, mut other: Box<dyn Accumulator>, groups: Groups) -> Result<()> {
+        self.merge(&other.states(groups.rows())?, groups)
+    }
 
     /// The states of the first `groups` groups, of type [`Aggregate::state_type`].
     fn states(&mut self, groups: usize) -> Result<ArrayRef>;
@@ -269,6 +274,12 @@ impl Aggregate {
     fn never_null(self) -> Self {
         Self { null_when_empty: false, ..self }
     }
+}
+
+/// An accumulator as the type that made it.
+fn as_same<A: Accumulator>(other: Box<dyn Accumulator>) -> Result<Box<A>> {
+    let other: Box<dyn std::any::Any> = other;
+    other.downcast().map_err(|_| error!(LOGICAL_ERROR, "Two accumulators are of different functions"))
 }
 
 /// The states of at least `groups` groups.

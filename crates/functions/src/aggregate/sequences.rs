@@ -61,7 +61,6 @@ impl Fold for Retention {
 #[derive(Default)]
 struct Funnel {
     window: u64,
-    steps: usize,
     /// A step that happens again ends the chain.
     deduplicates: bool,
     /// Any other event between two steps ends the chain.
@@ -71,14 +70,14 @@ struct Funnel {
 }
 
 fn funnel(call: &AggregateCall) -> Result<Aggregate> {
-    let steps = conditions(call, 1, 1)?;
+    conditions(call, 1, 1)?;
     if !call.ty(0).is_unsigned() && !matches!(call.ty(0), DataType::Date | DataType::DateTime(_)) {
         return Err(call.illegal());
     }
     let window = call.parameters.first().and_then(Value::as_u64);
     let window =
         window.ok_or_else(|| error!(BAD_ARGUMENTS, "The first parameter of windowFunnel is the window's length"))?;
-    let mut funnel = Funnel { window, steps, ..Funnel::default() };
+    let mut funnel = Funnel { window, ..Funnel::default() };
     for mode in &call.parameters[1..] {
         match mode.as_str().unwrap_or_default() {
             "strict_deduplication" => funnel.deduplicates = true,
@@ -96,10 +95,17 @@ impl Fold for Funnel {
 
     fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let met = met(&arguments[1..], groups.rows());
+        let times = arrow::compute::cast(&arguments[0], &u64::ARROW)?;
+        let times = u64::slice(&times);
         groups.for_each(|row, group| {
-            let time = Value::from_array(&arguments[0], row).as_u64().unwrap_or_default();
-            let steps = (1..=self.steps as u8).filter(|step| met[row] >> (step - 1) & 1 == 1);
-            states[group].extend(steps.chain((self.in_order && met[row] == 0).then_some(0)).map(|step| (time, step)));
+            let mut steps = met[row];
+            if steps == 0 && self.in_order {
+                states[group].push((times[row], 0));
+            }
+            while steps != 0 {
+                states[group].push((times[row], steps.trailing_zeros() as u8 + 1));
+                steps &= steps - 1;
+            }
         });
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Approximate summaries whose states have a bounded size: frequent values, histograms and t-digests.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
@@ -42,48 +43,84 @@ struct Frequent {
     counters: usize,
 }
 
+/// Stored in the order of the values, which gives every replica the same bytes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<Value, u64>", into = "BTreeMap<Value, u64>")]
+struct Counts(hashbrown::HashMap<Value, u64>);
+
+impl From<BTreeMap<Value, u64>> for Counts {
+    fn from(counts: BTreeMap<Value, u64>) -> Self {
+        Self(counts.into_iter().collect())
+    }
+}
+
+impl From<Counts> for BTreeMap<Value, u64> {
+    fn from(counts: Counts) -> Self {
+        counts.0.into_iter().collect()
+    }
+}
+
+/// Finds a string among values without copying it. It hashes as [`Value::Bytes`] does.
+#[derive(Hash)]
+struct Text<'a>(&'a [u8]);
+
+impl hashbrown::Equivalent<Value> for Text<'_> {
+    fn equivalent(&self, value: &Value) -> bool {
+        value.as_bytes() == Some(self.0)
+    }
+}
+
+/// The most frequent first, and the lesser value among equals.
+fn by_frequency(a: (&Value, &u64), b: (&Value, &u64)) -> Ordering {
+    b.1.cmp(a.1).then_with(|| a.0.cmp(b.0))
+}
+
 impl Frequent {
-    fn add(&self, counts: &mut BTreeMap<Value, u64>, value: Value, weight: u64) {
+    fn add(&self, Counts(counts): &mut Counts, value: Value, weight: u64) {
         let count = counts.entry(value).or_default();
         *count = count.saturating_add(weight);
         if counts.len() > 2 * self.counters {
-            let mut all: Vec<u64> = counts.values().copied().collect();
-            let (above, &mut floor, _) = all.select_nth_unstable_by(self.counters, |a, b| b.cmp(a));
+            let mut all: Vec<_> = counts.drain().collect();
+            let (_, &mut (_, floor), _) =
+                all.select_nth_unstable_by(self.counters, |a, b| by_frequency((&a.0, &a.1), (&b.0, &b.1)));
             // Some that tie with the floor stay, so that there is an answer even if no value repeats.
-            let mut spare = above.iter().filter(|&&count| count == floor).count();
-            counts.retain(|_, count| {
-                let stays = *count > floor || *count == floor && spare > 0;
-                spare -= usize::from(stays && *count == floor);
-                *count = count.saturating_sub(floor);
-                stays
-            });
+            counts.extend(all.into_iter().take(self.counters).map(|(value, count)| (value, count - floor)));
         }
     }
 }
 
 impl Fold for Frequent {
-    type State = BTreeMap<Value, u64>;
+    type State = Counts;
 
-    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+    fn update(&self, states: &mut [Counts], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+        let strings = arguments[0].as_binary_view_opt();
         groups.for_each(|row, group| {
             let weight = arguments.get(1).map_or(1, |weights| Value::from_array(weights, row).as_u64().unwrap_or(0));
-            self.add(&mut states[group], Value::from_array(&arguments[0], row), weight);
+            match strings.and_then(|strings| states[group].0.get_mut(&Text(strings.value(row)))) {
+                Some(count) => *count = count.saturating_add(weight),
+                None => self.add(&mut states[group], Value::from_array(&arguments[0], row), weight),
+            }
         });
         Ok(())
     }
 
-    fn merge(&self, into: &mut Self::State, other: Self::State) {
-        other.into_iter().for_each(|(value, count)| self.add(into, value, count));
+    fn merge(&self, into: &mut Counts, other: Counts) {
+        // What is dropped depends on the order of adding.
+        BTreeMap::from(other).into_iter().for_each(|(value, count)| self.add(into, value, count));
     }
 
-    fn result(&self, state: &Self::State) -> Result<Value> {
-        let mut ranked: Vec<_> = state.iter().collect();
-        ranked.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-        Ok(Value::Array(ranked.into_iter().take(self.wanted).map(|(value, _)| value.clone()).collect()))
+    fn result(&self, state: &Counts) -> Result<Value> {
+        let mut ranked: Vec<_> = state.0.iter().collect();
+        if self.wanted < ranked.len() {
+            ranked.select_nth_unstable_by(self.wanted, |a, b| by_frequency(*a, *b));
+            ranked.truncate(self.wanted);
+        }
+        ranked.sort_unstable_by(|a, b| by_frequency(*a, *b));
+        Ok(Value::Array(ranked.into_iter().map(|(value, _)| value.clone()).collect()))
     }
 
-    fn heap_bytes(state: &Self::State) -> usize {
-        2 * state.len() * state.keys().next().map_or(0, value_bytes)
+    fn heap_bytes(state: &Counts) -> usize {
+        state.0.capacity() * state.0.keys().next().map_or(0, |value| value_bytes(value) + size_of::<u64>())
     }
 }
 

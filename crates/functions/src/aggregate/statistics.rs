@@ -70,11 +70,15 @@ where
 {
     fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let (numbers, values) = (T::slice(&arguments[0]), grown(&mut self.values, groups.count()));
-        groups.for_each(|row, group| {
-            if numbers[row].partial_cmp(&numbers[row]).is_some() {
-                values[group].push(numbers[row]);
-            }
-        });
+        let is_nan = |number: T| number.partial_cmp(&number).is_none();
+        match groups {
+            Groups::One(_) if !columns::test(numbers, is_nan).has_true() => values[0].extend_from_slice(numbers),
+            _ => groups.for_each(|row, group| {
+                if !is_nan(numbers[row]) {
+                    values[group].push(numbers[row]);
+                }
+            }),
+        }
         self.count += numbers.len();
         Ok(())
     }
@@ -213,14 +217,14 @@ impl Fold for OfMoments {
     }
 }
 
-struct Bits<T>(fn(i128, i128) -> i128, PhantomData<T>);
+struct Bits<T, Combine>(Combine, PhantomData<T>);
 
-fn bits(call: &AggregateCall, combine: fn(i128, i128) -> i128) -> Result<Aggregate> {
+fn bits(call: &AggregateCall, combine: impl Fn(i128, i128) -> i128 + Send + Sync + 'static) -> Result<Aggregate> {
     call.expect(&[DataType::is_integer])?;
-    Ok(with_integer!(call.ty(0).to_arrow(), T => folding(call.ty(0).clone(), Bits::<T>(combine, PhantomData))))
+    Ok(with_integer!(call.ty(0).to_arrow(), T => folding(call.ty(0).clone(), Bits(combine, PhantomData::<T>))))
 }
 
-impl<T: Number + Into<i128>> Fold for Bits<T>
+impl<T: Number + Into<i128>, Combine: Fn(i128, i128) -> i128 + Send + Sync + 'static> Fold for Bits<T, Combine>
 where
     i128: AsPrimitive<T>,
 {
@@ -228,12 +232,19 @@ where
 
     fn update(&self, states: &mut [Option<i128>], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let numbers = T::slice(&arguments[0]);
-        groups.for_each(|row, group| self.merge(&mut states[group], Some(numbers[row].into())));
+        match groups {
+            // Going back to `T` at each step lets the compiler work in that width.
+            Groups::One(_) => {
+                let all = numbers.iter().copied().reduce(|a, b| (self.0)(a.into(), b.into()).as_());
+                self.merge(&mut states[0], all.map(T::into));
+            }
+            _ => groups.for_each(|row, group| self.merge(&mut states[group], Some(numbers[row].into()))),
+        }
         Ok(())
     }
 
     fn merge(&self, into: &mut Option<i128>, other: Option<i128>) {
-        *into = into.iter().copied().chain(other).reduce(self.0);
+        *into = into.iter().copied().chain(other).reduce(&self.0);
     }
 
     fn result(&self, state: &Option<i128>) -> Result<Value> {

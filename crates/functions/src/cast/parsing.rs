@@ -3,20 +3,50 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use pando_types::time::{day_number, rolled_day_number};
 use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, text, with_nulls};
 
 use super::{Cast, range_of};
 use crate::columns::Number;
-use crate::with_number;
+use crate::{with_integer, with_number};
 
 impl Cast {
     /// If `lenient`, what cannot be read becomes the zero of `to`, which is NULL if `to` has it.
     pub(crate) fn parsing(to: &DataType, zone: TimeZone, lenient: bool) -> Self {
         let base = to.base().clone();
-        Self::parsing_with(to, lenient, move |bytes| parse(&base, bytes, zone, !lenient))
+        let general = Self::parsing_with(to, lenient, move |bytes| parse(&base, bytes, zone, !lenient));
+        match to.base() {
+            DataType::Bool => general,
+            DataType::Float64 => general.trying(to, lenient, text::read_float::<f64>),
+            ty if ty.is_integer() => {
+                with_integer!(ty.to_arrow(), N => general.trying(to, lenient, text::read_integer::<N>))
+            }
+            _ => general,
+        }
+    }
+
+    /// Reads the usual spellings with `read`, and makes no error that would only be dropped. Where one would be shown,
+    /// `self` does the whole column.
+    fn trying<N: Number>(
+        self,
+        to: &DataType,
+        lenient: bool,
+        read: impl Fn(&[u8]) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        let (is_nullable, can_fail) = (to.is_nullable(), self.can_fail);
+        let convert = move |array: &ArrayRef| {
+            let (strings, mut numbers) = (array.as_binary_view(), vec![N::default(); array.len()]);
+            let was_read = BooleanBuffer::collect_bool(strings.len(), |row| {
+                read(strings.value(row)).map(|number| numbers[row] = number).is_some()
+            });
+            match Some(NullBuffer::new(was_read)).filter(|failures| failures.null_count() > 0) {
+                Some(_) if !lenient => self.apply(array),
+                failures => Ok(with_nulls(&N::array(numbers), failures.filter(|_| is_nullable))),
+            }
+        };
+        Self { convert: Arc::new(convert), can_fail }
     }
 
     pub(crate) fn parsing_with(

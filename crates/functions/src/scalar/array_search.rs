@@ -6,10 +6,14 @@ use pando_types::{DataType, Result, Value, default_array, fail, list_array};
 
 use super::comparison::same;
 use super::lists::{Lists, element_of, identify, is_array, is_map};
-use crate::columns::{Datum, Number, bits_array, map, take, test};
+use crate::choose::choose;
+use crate::columns::{Datum, Number, bits_array, map, owners, take, test};
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
 use crate::{comparison_type, exact_constant, with_one_zero};
+
+/// The position of a member that is not there.
+const MISSING: u32 = u32::MAX;
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("arrayElement", |call| element(call, false).map(Kernel::keeps_dictionary));
@@ -34,9 +38,9 @@ pub(super) fn has(call: &Call) -> Result<Kernel> {
 fn search(call: &Call, wanted: Wanted, result: DataType, finish: fn(Vec<u64>) -> ArrayRef) -> Result<Kernel> {
     call.expect(&[|ty| ty.element().is_some(), any])?;
     let (takes, in_map) = (search_types(call)?, is_map(call.ty(0)));
-    let run = move |args: &[Datum], rows| {
+    let run = move |args: &[Datum], _| {
         let list = if in_map { keys_of(&args[0])? } else { args[0].clone() };
-        Ok(finish(find(&list, &args[1], wanted, rows)?))
+        Ok(finish(find(&list, &args[1], wanted)?))
     };
     Ok(Kernel::new(result, run).takes(takes))
 }
@@ -67,7 +71,7 @@ fn keys_of(maps: &Datum) -> Result<Datum> {
     })
 }
 
-fn find(list: &Datum, sought: &Datum, wanted: Wanted, rows: usize) -> Result<Vec<u64>> {
+fn find(list: &Datum, sought: &Datum, wanted: Wanted) -> Result<Vec<u64>> {
     let lists = Lists::of(list);
     if list.constant && !sought.constant {
         let (numbers, count) = identify(&[&with_one_zero(&lists.members)?, &with_one_zero(&sought.array)?])?;
@@ -77,14 +81,9 @@ fn find(list: &Datum, sought: &Datum, wanted: Wanted, rows: usize) -> Result<Vec
         }
         return Ok(map(&numbers[1], |value| answers[value as usize]));
     }
-    let owners = || (0..rows).flat_map(|row| std::iter::repeat_n(row as u32, lists.range(row).len())).collect();
-    let beside = if sought.constant { sought.clone() } else { take(&sought.array, owners())?.into() };
+    let beside = if sought.constant { sought.clone() } else { take(&sought.array, owners(&lists.offsets))?.into() };
     let equal: BooleanBuffer = same(&lists.members.clone().into(), &beside, lists.members.len())?;
-    let one = |row| match wanted {
-        Wanted::First => lists.range(row).position(|at| equal.value(at)).map_or(0, |at| at as u64 + 1),
-        Wanted::Count => lists.range(row).filter(|&at| equal.value(at)).count() as u64,
-    };
-    Ok((0..rows).map(one).collect())
+    Ok(map(&if wanted == Wanted::First { lists.first_places(&equal) } else { lists.counts(&equal) }, u64::from))
 }
 
 /// A member that is not there is the default of its type, or NULL.
@@ -112,7 +111,7 @@ fn element(call: &Call, or_null: bool) -> Result<Kernel> {
         let signed = |places: &[u64]| i64::array(map(places, |place| place.min(i64::MAX as u64) as i64));
         let (members, places) = match args[1].array.data_type() {
             _ if in_map => {
-                let places = find(&keys_of(&args[0])?, &args[1], Wanted::First, rows)?;
+                let places = find(&keys_of(&args[0])?, &args[1], Wanted::First)?;
                 (lists.members.as_struct().column(1), signed(&places).into())
             }
             arrow::datatypes::DataType::UInt64 => {
@@ -122,15 +121,28 @@ fn element(call: &Call, or_null: bool) -> Result<Kernel> {
         };
         let (place, nulls) = (places.numbers::<i64>(), args[1].nulls(rows));
         let locate = |row| {
-            let (mut range, place) = (lists.range(row), place(row));
-            let at = if place > 0 { range.nth(place as usize - 1) } else { range.nth_back(!place as usize) };
-            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                (2, 0)
-            } else {
-                at.map_or((1, 0), |at| (0, at))
+            let (range, place) = (lists.range(row), place(row));
+            // 0, and places beyond either end, wrap around to beyond the length.
+            let within = if place > 0 { place - 1 } else { place.wrapping_add(range.len() as i64) } as usize;
+            std::hint::select_unpredictable(within < range.len(), range.start.wrapping_add(within) as u32, MISSING)
+        };
+        let positions: Vec<u32> = (0..rows).map(locate).collect();
+        let found = test(&positions, |position| position != MISSING);
+        let values = match members.is_empty() {
+            true => take(&default, vec![0; rows])?,
+            false if members.data_type().is_nested() => {
+                let place = |&position: &u32| if position == MISSING { (1, 0) } else { (0, position as usize) };
+                arrow::compute::interleave(&[members, &default], &Vec::from_iter(positions.iter().map(place)))?
+            }
+            false => {
+                let own = take(members, map(&positions, |position| if position == MISSING { 0 } else { position }))?;
+                choose(&found, &own.into(), &Datum { array: default.clone(), constant: true })?
             }
         };
-        Ok(arrow::compute::interleave(&[members, &default, &null], &(0..rows).map(locate).collect::<Vec<_>>())?)
+        match nulls {
+            Some(nulls) => choose(nulls.inner(), &values.into(), &Datum { array: null.clone(), constant: true }),
+            None => Ok(values),
+        }
     };
     Ok(Kernel::new(result, run).takes(takes))
 }

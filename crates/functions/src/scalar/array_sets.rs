@@ -55,7 +55,10 @@ pub(super) fn register(all: &mut Registry) {
 /// For each member, how often its row has held it so far. The members of several arrays count as tuples.
 fn occurrences(args: &[Datum], rows: usize) -> Result<(Lists, Vec<u32>)> {
     let mut lists = Lists::aligned(args, rows)?;
-    let tuples = tuple_array(lists.iter().map(|list| list.members.clone()).collect(), lists[0].members.len())?;
+    let tuples = match lists.as_slice() {
+        [only] => only.members.clone(),
+        _ => tuple_array(lists.iter().map(|list| list.members.clone()).collect(), lists[0].members.len())?,
+    };
     let ((mut numbers, count), list) = (identify(&[&tuples])?, lists.swap_remove(0));
     let (mut numbers, mut tally) = (numbers.remove(0), Tally::new(count));
     for row in 0..rows {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::ArrowNativeTypeOp;
 use pando_types::{DataType, Result, list_array};
 
 use super::lists::{Lists, element_of, is_array};
-use crate::columns::{Datum, Number, build_strings, whole_arrays};
+use crate::columns::{Datum, Number, build_strings, map, whole_arrays};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::{Aggregate, with_number};
@@ -15,12 +16,8 @@ use crate::{Aggregate, with_number};
 pub(super) fn register(all: &mut Registry) {
     all.add("arrayExists", exists);
     all.add("arrayAll", every);
-    all.add("arrayCount", |call| {
-        by_truth(call, DataType::UInt64, |range, holds| range.filter(|&at| holds(at)).count())
-    });
-    all.add("arrayFirstIndex", |call| {
-        by_truth(call, DataType::UInt32, |mut range, holds| range.position(holds).map_or(0, |at| at + 1))
-    });
+    all.add("arrayCount", |call| by_truth(call, DataType::UInt64, Lists::counts));
+    all.add("arrayFirstIndex", |call| by_truth(call, DataType::UInt32, Lists::first_places));
     all.add("arraySum", |call| numbers_of(call).and_then(|_| reduce(call, "sum", 0..1)));
     all.add("arrayAvg", |call| numbers_of(call).and_then(|_| reduce(call, "avgOrDefault", 0..1)));
     all.add("arrayMin", |call| reduce(call, "min", 0..1));
@@ -67,18 +64,18 @@ pub(super) fn holds_conditions(ty: &DataType) -> bool {
 }
 
 pub(super) fn exists(call: &Call) -> Result<Kernel> {
-    by_truth(call, DataType::UInt8, |mut range, holds| range.any(holds).into())
+    by_truth(call, DataType::UInt8, |lists, holds| map(&lists.counts(holds), |count| u32::from(count > 0)))
 }
 
-/// Turns the places of a row's members, and which are true, into the row's result.
-type Summary = fn(Range<usize>, &dyn Fn(usize) -> bool) -> usize;
+/// Turns arrays, and which of their members are true, into a result for each.
+type Summary = fn(&Lists, &BooleanBuffer) -> Vec<u32>;
 
 fn by_truth(call: &Call, result: DataType, summary: Summary) -> Result<Kernel> {
     call.expect(&[holds_conditions])?;
-    let run = move |args: &[Datum], rows| {
+    let run = move |args: &[Datum], _| {
         let list = Lists::of(&args[0]);
         let bits = Datum::from(list.members.clone()).truth(list.members.len());
-        Ok(u32::array((0..rows).map(|row| summary(list.range(row), &|at| bits.value(at)) as u32).collect()))
+        Ok(u32::array(summary(&list, &bits)))
     };
     Kernel::new(DataType::UInt32, run).cast_to(&result, call.zone)
 }
@@ -127,5 +124,5 @@ fn reduce(call: &Call, function: &str, arrays: Range<usize>) -> Result<Kernel> {
 }
 
 pub(super) fn every(call: &Call) -> Result<Kernel> {
-    by_truth(call, DataType::UInt8, |mut range, holds| range.all(holds).into())
+    by_truth(call, DataType::UInt8, |lists, holds| map(&lists.counts(&!holds), |count| u32::from(count == 0)))
 }

@@ -10,13 +10,13 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::OffsetBuffer;
 use pando_types::{DataType, Result, Value, default_array, fail, list_array, tuple_array};
 
-use super::lists::{Lists, allow, assemble, collect, element_of, is_array, rearrange};
+use super::lists::{Lists, allow, assemble, collect, element_of, is_array, is_map, rearrange};
 use super::strings::substring;
 use crate::columns::{Datum, Number, fill_nulls, list_parts};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
-use crate::supertype;
 use crate::supertype::supertype_of;
+use crate::{supertype, with_integer};
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("array", |call| {
@@ -233,14 +233,26 @@ pub(super) fn zip(result: DataType) -> Kernel {
 
 pub(super) fn filter(call: &Call) -> Result<Kernel> {
     call.expect(&[super::array_summaries::holds_conditions, any])?;
-    rearrange(call, 2..=2, |conditions| {
-        let keep = Datum::from(conditions.clone()).truth(conditions.len());
-        Ok(move |range: Range<usize>, out: &mut Vec<u32>| positions(range.filter(|&at| keep.value(at)), out))
-    })
+    if is_map(call.ty(1)) != call.name.starts_with("map") || call.ty(1).element().is_none() {
+        return Err(call.illegal());
+    }
+    Ok(Kernel::new(call.ty(1).clone(), |args, rows| {
+        let lists = Lists::aligned(args, rows)?;
+        let keep = Datum::from(lists[0].members.clone()).truth(lists[0].members.len());
+        let members = crate::columns::filter(std::slice::from_ref(&lists[1].members), &keep)?.remove(0);
+        list_array(OffsetBuffer::new(lists[0].counts_before(&keep).into()), members)
+    }))
 }
 
 /// NaN and then NULL come last in either direction.
 pub(super) fn sort(call: &Call, descending: bool) -> Result<Kernel> {
+    if let [only] = call.arguments.as_slice()
+        && is_array(&only.ty)
+        && call.name.starts_with("array")
+        && only.ty.element().is_some_and(|ty| ty.to_arrow().is_integer() && !ty.is_nullable())
+    {
+        return Ok(Kernel::new(only.ty.clone(), move |args, rows| sorted_integers(&args[0], rows, descending)));
+    }
     rearrange(call, 1..=2, move |keys| {
         let order = crate::floats::comparator(keys, keys, descending)?;
         Ok(move |range: Range<usize>, out: &mut Vec<u32>| {
@@ -249,4 +261,20 @@ pub(super) fn sort(call: &Call, descending: bool) -> Result<Kernel> {
             out[start..].sort_by(|&a, &b| order(a as usize, b as usize));
         })
     })
+}
+
+fn sorted_integers(arrays: &Datum, rows: usize, descending: bool) -> Result<ArrayRef> {
+    let list = Lists::of(arrays);
+    let members = with_integer!(list.members.data_type(), T => {
+        let mut numbers = T::slice(&list.members).to_vec();
+        for row in 0..rows {
+            let numbers = &mut numbers[list.range(row)];
+            numbers.sort_unstable();
+            if descending {
+                numbers.reverse();
+            }
+        }
+        T::array(numbers)
+    });
+    list_array(list.offsets, members)
 }

@@ -5,16 +5,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
+use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::kernels::zip::zip;
 use pando_types::{DataType, Result, Value, default_array, fail};
 
-use crate::columns::{Datum, Number, all_bits, bits_array, compacted, fill_nulls};
+use crate::choose::choose;
+use crate::columns::{Datum, all_bits, bits_array, fill_nulls};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
-use crate::with_number;
 
 pub(super) fn register(all: &mut Registry) {
     all.add_seeing_nulls("and", |call| connective(call, false));
@@ -97,7 +96,9 @@ fn branches(call: &Call) -> Result<Kernel> {
         let (cases, otherwise) = args.as_chunks::<2>();
         let mut cases = cases.iter().rev();
         cases
-            .try_fold(otherwise[0].clone(), |rest, [condition, value]| choose(&condition.truth(rows), value, &rest))?
+            .try_fold(otherwise[0].clone(), |rest, [condition, value]| {
+                choose(&condition.truth(rows), value, &rest).map(Datum::from)
+            })?
             .into_array(rows)
     };
     Ok(Kernel::new(result, run).takes(takes).takes_bits())
@@ -106,24 +107,6 @@ fn branches(call: &Call) -> Result<Kernel> {
 /// What a value is cast to where it meets others in `common`, if a `FixedString` is to keep its padding there.
 fn with_padding(own: &DataType, common: &DataType) -> DataType {
     if own.is_string() && common.is_string() { own } else { common }.clone()
-}
-
-fn choose(condition: &BooleanBuffer, then: &Datum, otherwise: &Datum) -> Result<Datum> {
-    let (then, otherwise) = (then.clone().without_bits(), otherwise.clone().without_bits());
-    if then.array.data_type().is_primitive() && then.array.null_count() + otherwise.array.null_count() == 0 {
-        let (rows, chosen) = (condition.len(), condition.count_set_bits());
-        return Ok(with_number!(then.array.data_type(), T => {
-            let (then_values, others) = (T::slice(&then.array), T::slice(&otherwise.array));
-            let picked = if then.constant { vec![then_values[0]; chosen] } else { compacted(then_values, condition) };
-            let mut values = if otherwise.constant { vec![others[0]; rows] } else { others.to_vec() };
-            pando_types::kernels::spread(&picked, condition, &mut values);
-            T::array(values).into()
-        }));
-    }
-    let operand = |datum: Datum| -> Box<dyn arrow::array::Datum> {
-        if datum.constant { Box::new(Scalar::new(datum.array)) } else { Box::new(datum.array) }
-    };
-    Ok(zip(&condition.clone().into(), &*operand(then), &*operand(otherwise))?.into())
 }
 
 fn null_test(call: &Call, from_validity: fn(BooleanBuffer) -> BooleanBuffer) -> Result<Kernel> {
@@ -142,7 +125,9 @@ fn coalesce(call: &Call) -> Result<Kernel> {
     let run = move |args: &[Datum], rows| {
         let mut earlier = args[..needed - 1].iter().rev();
         earlier
-            .try_fold(args[needed - 1].clone(), |rest, value| choose(&value.validity(rows), value, &rest))?
+            .try_fold(args[needed - 1].clone(), |rest, value| {
+                choose(&value.validity(rows), value, &rest).map(Datum::from)
+            })?
             .into_array(rows)
     };
     Ok(Kernel::new(result, run).takes(call.types().take(needed).map(|ty| with_padding(ty, &common))).keeps_dictionary())

@@ -1,16 +1,20 @@
 //! What the functions on arrays and maps share. They work on the positions of members, and move the members once.
 
+use std::hash::Hash;
 use std::ops::{Range, RangeInclusive};
 
-use arrow::array::{Array, ArrayRef};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
+use num_traits::AsPrimitive;
 use pando_types::{DataType, Result, fail, list_array};
 
-use crate::columns::{Datum, list_parts, take};
+use crate::columns::{Datum, Number, list_parts, map, take};
 use crate::headroom::check_column;
 use crate::kernel::{Call, Kernel};
+use crate::with_integer;
 
 /// The most members that a function makes for one block, as in ClickHouse.
 const MAX_MEMBERS: usize = 500_000_000;
@@ -45,6 +49,32 @@ impl Lists {
     pub fn range(&self, row: usize) -> Range<usize> {
         let row = if self.constant { 0 } else { row };
         self.offsets[row] as usize..self.offsets[row + 1] as usize
+    }
+
+    /// For each offset, how many of the members before it have their bit set.
+    pub fn counts_before(&self, bits: &BooleanBuffer) -> Vec<i32> {
+        let chunks = bits.bit_chunks();
+        let with_count =
+            |before: &mut u32, word: u64| Some((word, std::mem::replace(before, *before + word.count_ones())));
+        let words: Vec<_> = chunks.iter().chain([chunks.remainder_bits()]).scan(0, with_count).collect();
+        map(&self.offsets, |at| {
+            let (word, before) = words[at as usize / 64];
+            (before + (word & !(u64::MAX << (at % 64))).count_ones()) as i32
+        })
+    }
+
+    /// For each array, how many of its members have their bit set.
+    pub fn counts(&self, bits: &BooleanBuffer) -> Vec<u32> {
+        self.counts_before(bits).array_windows().map(|[start, end]| (end - start) as u32).collect()
+    }
+
+    /// For each array, the place from 1 of its first member whose bit is set, or else 0.
+    pub fn first_places(&self, bits: &BooleanBuffer) -> Vec<u32> {
+        let set: Vec<u32> = bits.set_indices_u32().chain([0]).collect();
+        let place = |(&[before, after], &start): (&[i32; 2], &i32)| {
+            std::hint::select_unpredictable(after > before, (set[before as usize] + 1).wrapping_sub(start as u32), 0)
+        };
+        self.counts_before(bits).array_windows().zip(self.offsets.iter()).map(place).collect()
     }
 
     /// Arrays of the members whose positions `choose` appends for each row.
@@ -120,17 +150,41 @@ pub(super) fn rearrange<Pick: FnMut(Range<usize>, &mut Vec<u32>)>(
     }))
 }
 
-/// Numbers the distinct values of arrays of one type, NULL among them. Returns each array's numbers, and their count.
+/// Numbers the distinct values of arrays of one type, NULL among them. Returns each array's numbers, and a bound above them.
 pub(super) fn identify(arrays: &[&ArrayRef]) -> Result<(Vec<Vec<u32>>, usize)> {
+    if arrays.iter().all(|array| array.null_count() == 0) {
+        match arrays[0].data_type() {
+            ty if ty.is_integer() => {
+                return Ok(with_integer!(ty, T => of_integers(&Vec::from_iter(arrays.iter().map(|it| T::slice(it))))));
+            }
+            Arrow::BinaryView => return Ok(in_turn(arrays.iter().map(|array| array.as_binary_view().bytes_iter()))),
+            _ => {}
+        }
+    }
     let converter = RowConverter::new(vec![SortField::new(arrays[0].data_type().clone())])?;
     let encoded = arrays.iter().map(|&array| converter.convert_columns(std::slice::from_ref(array)));
-    let (encoded, mut known) = (encoded.collect::<Result<Vec<_>, _>>()?, HashMap::new());
-    let mut number = |bytes| {
+    let encoded = encoded.collect::<Result<Vec<_>, _>>()?;
+    Ok(in_turn(encoded.iter().map(|rows| rows.iter().map(|row| row.data()))))
+}
+
+/// Integers from a narrow range need no hashing.
+fn of_integers<T: Number + Ord + Hash + AsPrimitive<u64>>(arrays: &[&[T]]) -> (Vec<Vec<u32>>, usize) {
+    let low = arrays.iter().filter_map(|array| array.iter().copied().min()).min().unwrap_or_default();
+    let high = arrays.iter().filter_map(|array| array.iter().copied().max()).max().unwrap_or_default();
+    let above_low = |number: T| number.as_().wrapping_sub(low.as_());
+    if above_low(high) > arrays.iter().map(|array| array.len() as u64).sum() {
+        return in_turn(arrays.iter().map(|array| array.iter().copied()));
+    }
+    (arrays.iter().map(|array| map(array, |number| above_low(number) as u32)).collect(), above_low(high) as usize + 1)
+}
+
+fn in_turn<T: Eq + Hash>(arrays: impl Iterator<Item = impl Iterator<Item = T>>) -> (Vec<Vec<u32>>, usize) {
+    let mut known = HashMap::new();
+    let mut number = |value| {
         let next = known.len() as u32;
-        *known.entry(bytes).or_insert(next)
+        *known.entry(value).or_insert(next)
     };
-    let numbers = encoded.iter().map(|rows| rows.iter().map(|row| number(row.data())).collect()).collect();
-    Ok((numbers, known.len()))
+    (arrays.map(|array| array.map(&mut number).collect()).collect(), known.len())
 }
 
 /// Counts by value within one row at a time, without clearing between rows.

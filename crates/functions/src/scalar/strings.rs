@@ -20,13 +20,13 @@ pub(super) fn register(all: &mut Registry) {
     all.add("notEmpty", |call| emptiness(call, false));
     all.add(
         "lengthUTF8 char_length character_length",
-        of_one(|| Kernel::of_string(DataType::UInt64, |text| starts(text).count() as u64)),
+        of_one(|| Kernel::of_string(DataType::UInt64, |text| characters(text) as u64)),
     );
     all.add("isValidUTF8", of_one(|| Kernel::string_test(|text| str::from_utf8(text).is_ok())));
     all.add("lower lcase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))));
     all.add("upper ucase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))));
-    all.add("lowerUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_lowercase().bytes())));
-    all.add("upperUTF8", rewriting(|text, out| out.extend(String::from_utf8_lossy(text).to_uppercase().bytes())));
+    all.add("lowerUTF8", rewriting(|text, out| recase(text, u8::to_ascii_lowercase, str::to_lowercase, out)));
+    all.add("upperUTF8", rewriting(|text, out| recase(text, u8::to_ascii_uppercase, str::to_uppercase, out)));
     all.add("reverse", |call| match call.types().next() {
         Some(DataType::Array(_)) => arrays::reverse(call),
         _ => same_length(|text, out| out.extend(text.iter().rev()))(call),
@@ -111,6 +111,18 @@ pub(super) fn starts(text: &[u8]) -> impl Iterator<Item = usize> {
     (0..text.len()).filter(|&at| text[at] & 0xC0 != 0x80)
 }
 
+fn characters(text: &[u8]) -> usize {
+    if text.is_ascii() { text.len() } else { text.iter().filter(|&byte| byte & 0xC0 != 0x80).count() }
+}
+
+#[inline]
+fn recase(text: &[u8], ascii: fn(&u8) -> u8, unicode: fn(&str) -> String, out: &mut Vec<u8>) {
+    match text.is_ascii() {
+        true => out.extend(text.iter().map(ascii)),
+        false => out.extend_from_slice(unicode(&String::from_utf8_lossy(text)).as_bytes()),
+    }
+}
+
 fn trim(call: &Call, left: bool, right: bool) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_string, DataType::is_string], 1)?;
     let unwanted = if given == 2 { call.text(1)? } else { " " }.as_bytes().to_vec();
@@ -152,10 +164,11 @@ fn piece(
         let (first, second) = (args[1].numbers::<i64>(), args.get(2).map(Datum::numbers::<i64>));
         let range = |row, length| range(length, first(row), second.as_ref().map_or(i64::MAX, |second| second(row)));
         Ok(cut_strings(args[0].clone().into_array(rows)?.as_binary_view(), |row, text| {
-            if !utf8 {
+            if !utf8 || text.is_ascii() {
                 return &text[range(row, text.len())];
             }
-            let (characters, byte) = (range(row, starts(text).count()), |n| starts(text).nth(n).unwrap_or(text.len()));
+            let (characters, byte) =
+                (range(row, self::characters(text)), |n| starts(text).nth(n).unwrap_or(text.len()));
             &text[byte(characters.start)..byte(characters.end)]
         }))
     };
@@ -167,7 +180,17 @@ fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
         fail!(TOO_LARGE_STRING_SIZE, "A string of {length} bytes is too large: the limit is {MAX_REPEATED_BYTES}");
     }
     crate::headroom::check_column(out.len() + length)?;
-    out.extend(pattern.iter().cycle().take(length));
+    let (start, end) = (out.len(), out.len() + length);
+    match pattern {
+        [] => {}
+        &[byte] => out.resize(end, byte),
+        _ => {
+            out.extend_from_slice(&pattern[..length.min(pattern.len())]);
+            while out.len() < end {
+                out.extend_from_within(start..start + (out.len() - start).min(end - out.len()));
+            }
+        }
+    }
     Ok(())
 }
 
@@ -179,9 +202,10 @@ fn pad(call: &Call, left: bool) -> Result<Kernel> {
         build_strings(rows, |row, out| {
             let length = length(row).max(0) as usize;
             let kept = &text(row)[..length.min(text(row).len())];
-            out.extend(kept.iter().filter(|_| !left));
+            let (before, after) = kept.split_at(if left { 0 } else { kept.len() });
+            out.extend_from_slice(before);
             cycle(&filler, length - kept.len(), out)?;
-            out.extend(kept.iter().filter(|_| left));
+            out.extend_from_slice(after);
             Ok(())
         })
     };

@@ -137,6 +137,21 @@ impl Table {
         self.spec.accumulate(&mut self.accumulators, batch, form, Groups::Each(&numbers, self.keys.len()))
     }
 
+    /// Takes over another table's states as they are, without writing them out.
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        let (rows, numbers);
+        let groups = if self.spec.keys.is_empty() {
+            Groups::One(1)
+        } else {
+            rows = other.groups();
+            numbers = self.keys.insert(&Batch { columns: other.keys.into_keys()?, rows })?;
+            Groups::Each(&numbers, self.keys.len())
+        };
+        self.accumulators.iter_mut().zip(other.accumulators).try_for_each(|(own, other)| own.absorb(other, groups))?;
+        drop(other.reservation);
+        self.reserve_for_good(self.bytes())
+    }
+
     /// States that cannot spill are copied whole, when they grow and when they become results.
     fn reserve_for_good(&mut self, bytes: usize) -> Result<()> {
         self.reservation.resize(2 * bytes)
@@ -314,7 +329,7 @@ pub(super) async fn run(
     let groups: usize = tables.iter().map(Table::groups).sum();
     if !overflow.schedule.lock().is_used && (tables.len() == 1 || groups <= FEW_GROUPS) {
         let mut first = tables.remove(0);
-        first.add_all(tables.into_iter().filter(|table| table.rows_seen > 0).map(Table::into_states), Form::States)?;
+        tables.into_iter().filter(|table| table.rows_seen > 0).try_for_each(|table| first.absorb(table))?;
         return Ok(vec![lanes::from_iter(first.into_output()?.chunks(BATCH_ROWS).map(Ok))]);
     }
     let flush = |table: Table| {

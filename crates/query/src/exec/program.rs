@@ -249,11 +249,10 @@ impl Values {
                 if offsets.iter().any(|other| other[..] != offsets[0][..]) {
                     fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays that a lambda takes must have equal sizes");
                 }
-                let owners = offsets[0].lengths().zip(0..).flat_map(|(length, row)| std::iter::repeat_n(row, length));
                 let outer = if captured.is_empty() {
                     Vec::new()
                 } else {
-                    self.batch(captured)?.take(owners.collect::<Vec<u32>>())?.columns
+                    self.batch(captured)?.take(pando_functions::columns::owners(&offsets[0]))?.columns
                 };
                 let inner = Batch { rows: members[0].len(), columns: members }.beside(outer);
                 list_array(offsets[0].clone(), body.run(&inner)?.columns.remove(0))?.into()

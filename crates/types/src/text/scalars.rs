@@ -14,24 +14,34 @@ pub fn cannot_parse(code: ErrorCode, text: &[u8], wanted: impl std::fmt::Display
     Error::new(code, format!("Cannot parse {} as {wanted}", super::quote_string(&shown)))
 }
 
-/// A whole number that fits `T`. One that doesn't is an error, never a wrapped value.
+/// A whole number that fits `T`. One that doesn't is `None`, never a wrapped value.
 #[inline]
-pub fn parse_integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T> {
+pub fn read_integer<T: TryFrom<i128>>(text: &[u8]) -> Option<T> {
     let (negative, digits) = split_sign(text);
     let magnitude = digits.iter().try_fold(0u64, |sum, byte| {
         let digit = byte.wrapping_sub(b'0');
         sum.checked_mul(10)?.checked_add(digit.into()).filter(|_| digit < 10)
     });
     let number = magnitude.filter(|_| !digits.is_empty()).map(|n| if negative { -i128::from(n) } else { n.into() });
-    number.and_then(|number| T::try_from(number).ok()).ok_or_else(|| {
+    T::try_from(number?).ok()
+}
+
+#[inline]
+pub fn parse_integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T> {
+    read_integer(text).ok_or_else(|| {
         let kind = if T::try_from(-1).is_ok() { "Int" } else { "UInt" };
         cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, format_args!("{kind}{}", 8 * size_of::<T>()))
     })
 }
 
 #[inline]
+pub fn read_float<T: fast_float2::FastFloat>(text: &[u8]) -> Option<T> {
+    fast_float2::parse(text).ok()
+}
+
+#[inline]
 pub fn parse_float<T: fast_float2::FastFloat>(text: &[u8]) -> Result<T> {
-    fast_float2::parse(text).map_err(|_| cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, "a floating-point number"))
+    read_float(text).ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, "a floating-point number"))
 }
 
 pub fn parse_bool(text: &[u8]) -> Result<bool> {

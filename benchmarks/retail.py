@@ -20,12 +20,12 @@ FILE_ROWS = 500_000
 CUSTOMERS, PRODUCTS, SHOPS = 800_000, 60_000, 900
 
 
-def _any(salt: int, size: int) -> str:
+def any_below(salt: int, size: int) -> str:
     return f"(cityHash64(number, {salt}) % {size})"
 
 
-def _one_of(salt: int, *options: str) -> str:
-    return f"{list(options)}[1 + {_any(salt, len(options))}]"
+def one_of(salt: int, *options: str) -> str:
+    return f"{list(options)}[1 + {any_below(salt, len(options))}]"
 
 
 # Each table's engine, and each column's type and values.
@@ -34,49 +34,52 @@ TABLES: dict[str, tuple[str, dict[str, tuple[str, str]]]] = {
         "MergeTree ORDER BY (sold, shop)",
         {
             "ticket": ("UInt64", "intDiv(number, 4) * 7"),
-            "sold": ("Date", f"toDate('2022-01-01') + {_any(1, 900)}"),
-            "shop": ("UInt16", _any(2, SHOPS)),
-            "customer": ("Nullable(UInt32)", f"if({_any(3, 5)} = 0, NULL, {_any(4, CUSTOMERS)})"),
-            "product": ("UInt32", f"intDiv({_any(5, PRODUCTS)} * {_any(6, PRODUCTS)}, {PRODUCTS})"),
-            "quantity": ("UInt8", f"1 + {_any(7, 12)}"),
-            "price": ("Decimal(12, 2)", f"toDecimal64({_any(8, 90000)}, 2) / 100"),
-            "discount": ("Decimal(4, 2)", f"toDecimal32({_any(9, 11)}, 2) / 100"),
-            "payment": ("LowCardinality(String)", _one_of(10, "card", "card", "cash", "voucher", "bank transfer")),
-            "coupon": ("Nullable(String)", f"if({_any(11, 9)} > 0, NULL, concat('SAVE-', hex({_any(12, 40000)})))"),
-            "rating": ("Nullable(Float32)", f"if({_any(13, 3)} > 0, NULL, {_any(14, 9)} / 2)"),
-            "shipped": ("DateTime64(3)", f"toDateTime64(sold, 3) + {_any(15, 900000)}"),
-            **{f"gauge{i}": ("Int32", f"{_any(20 + i, 3 << i)} - 2") for i in range(24)},
+            "sold": ("Date", f"toDate('2022-01-01') + {any_below(1, 900)}"),
+            "shop": ("UInt16", any_below(2, SHOPS)),
+            "customer": ("Nullable(UInt32)", f"if({any_below(3, 5)} = 0, NULL, {any_below(4, CUSTOMERS)})"),
+            "product": ("UInt32", f"intDiv({any_below(5, PRODUCTS)} * {any_below(6, PRODUCTS)}, {PRODUCTS})"),
+            "quantity": ("UInt8", f"1 + {any_below(7, 12)}"),
+            "price": ("Decimal(12, 2)", f"toDecimal64({any_below(8, 90000)}, 2) / 100"),
+            "discount": ("Decimal(4, 2)", f"toDecimal32({any_below(9, 11)}, 2) / 100"),
+            "payment": ("LowCardinality(String)", one_of(10, "card", "card", "cash", "voucher", "bank transfer")),
+            "coupon": (
+                "Nullable(String)",
+                f"if({any_below(11, 9)} > 0, NULL, concat('SAVE-', hex({any_below(12, 40000)})))",
+            ),
+            "rating": ("Nullable(Float32)", f"if({any_below(13, 3)} > 0, NULL, {any_below(14, 9)} / 2)"),
+            "shipped": ("DateTime64(3)", f"toDateTime64(sold, 3) + {any_below(15, 900000)}"),
+            **{f"gauge{i}": ("Int32", f"{any_below(20 + i, 3 << i)} - 2") for i in range(24)},
         },
     ),
     "stock": (
         "ReplacingMergeTree(version) ORDER BY (product, shop)",
         {
-            "product": ("UInt32", _any(1, 3000)),
-            "shop": ("UInt16", _any(2, SHOPS)),
+            "product": ("UInt32", any_below(1, 3000)),
+            "shop": ("UInt16", any_below(2, SHOPS)),
             "version": ("UInt64", "number"),
-            "held": ("Int32", _any(3, 500)),
-            "state": ("LowCardinality(String)", _one_of(4, "on sale", "on sale", "ordered", "withdrawn")),
+            "held": ("Int32", any_below(3, 500)),
+            "state": ("LowCardinality(String)", one_of(4, "on sale", "on sale", "ordered", "withdrawn")),
         },
     ),
     "customers": (
         "MergeTree ORDER BY customer",
         {
             "customer": ("UInt32", "number"),
-            "segment": ("LowCardinality(String)", _one_of(1, "household", "trade", "staff", "institution")),
-            "email": ("String", f"concat(lower(hex({_any(2, 1 << 40)})), '@example.net')"),
+            "segment": ("LowCardinality(String)", one_of(1, "household", "trade", "staff", "institution")),
+            "email": ("String", f"concat(lower(hex({any_below(2, 1 << 40)})), '@example.net')"),
         },
     ),
     "products": (
         "MergeTree ORDER BY product",
         {
             "product": ("UInt32", "number"),
-            "brand": ("String", f"concat('Brand no. ', toString({_any(1, 700)}))"),
-            "cost": ("Decimal(12, 2)", f"toDecimal64({_any(2, 40000)}, 2) / 100"),
+            "brand": ("String", f"concat('Brand no. ', toString({any_below(1, 700)}))"),
+            "cost": ("Decimal(12, 2)", f"toDecimal64({any_below(2, 40000)}, 2) / 100"),
         },
     ),
     "shops": (
         "MergeTree ORDER BY shop",
-        {"shop": ("UInt16", "number"), "region": ("String", _one_of(1, "north", "south", "east", "west", "islands"))},
+        {"shop": ("UInt16", "number"), "region": ("String", one_of(1, "north", "south", "east", "west", "islands"))},
     ),
 }
 

@@ -1,6 +1,7 @@
 """Queries over Distributed tables: answers that have gone wrong in ClickHouse, and which nodes are asked."""
 
 import http.client
+import re
 
 import pytest
 
@@ -167,3 +168,13 @@ def test_a_replica_that_dies_after_sending_rows_fails_the_query(cluster, t):
     with pytest.raises(http.client.IncompleteRead) as cut:
         reply.read()
     assert b"Code: 210" in cut.value.partial[-1000:]
+
+
+def test_rows_are_filtered_before_they_are_shuffled_to_meet_a_set(cluster, t):
+    node = cluster.nodes[0]
+    create_sharded(node, t)
+    insert_rows(node, f"{t}_all", 0, 1000)
+    sql = f"SELECT count() FROM {t}_all WHERE id % 100 < 10 AND id IN (SELECT id * 2 FROM {t}_all)"
+    assert node.query(sql, max_bytes_to_broadcast=0) == "50"
+    steps = node.query(f"EXPLAIN ANALYZE {sql}", max_bytes_to_broadcast=0)
+    assert sum(map(int, re.findall(r"Received +\[(\d+) rows", steps))) == 1000 + 100, steps

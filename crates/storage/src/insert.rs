@@ -21,7 +21,7 @@ pub fn write_part(place: &Place, schema: &CompiledSchema, batches: &[RecordBatch
     let measure =
         |batch: &RecordBatch| Ok(batch.columns().iter().map(|values| plain_bytes(values) as u64).sum::<u64>());
     let bytes = map_in_parallel(rows.len(), batches, measure)?.into_iter().sum();
-    let shape = Shape::new(schema, rows.len() as u64, bytes);
+    let shape = Shape::new(schema, rows.len() as u64, bytes, true);
     schema.sort_and_reduce(&mut rows, Purpose::Insert)?;
     let mut writer = PartWriter::create(place, schema.partition_id(&partition), partition, shape.file_per_column)?;
     writer.declare_all(schema)?;

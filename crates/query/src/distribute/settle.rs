@@ -47,6 +47,14 @@ fn settle(plan: Plan, shards: Shards, pinned: bool, env: &Arc<Env>) -> BoxFuture
                 "After a RIGHT, FULL or INNER ANY join of Distributed tables, IN and JOIN on a local table need GLOBAL"
             );
         }
+        // Rows that fail the other conditions need not travel to meet a set.
+        if let Node::Filter(conditions) = &mut node
+            && conditions.iter().flat_map(Expr::sets).any(|set| set.global)
+            && let early = Vec::from_iter(conditions.extract_if(.., |it| it.sets().is_empty() && !it.can_fail()))
+            && !early.is_empty()
+        {
+            stage.plan = stage.plan.then(Node::Filter(early));
+        }
         let mut may_move = !pinned && !matches!(node, Node::Join(_));
         for set in node.sets().into_iter().filter(|set| set.global) {
             let value = tested_value(&node, &set, &stage.plan.outputs()).filter(|_| may_move);

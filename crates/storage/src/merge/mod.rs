@@ -46,7 +46,7 @@ pub fn merge(
     let schema = schema.at_time(options.time)?;
     let identity = options.deduplicate.as_ref().map(|names| schema.deduplication_columns(names)).transpose()?;
     let rows = parts.iter().map(|part| part.rows()).sum();
-    let shape = Shape::new(&schema, rows, parts.iter().map(|part| part.uncompressed_bytes()).sum());
+    let shape = Shape::new(&schema, rows, parts.iter().map(|part| part.uncompressed_bytes()).sum(), false);
     let source = |part: &Arc<Part>| {
         let part = SnapshotPart { part: part.clone(), name: String::new(), mutations: Vec::new() };
         Source::new(&schema, part, true).map(|source| (source, None))

@@ -31,7 +31,7 @@ pub fn mutate(
     let (schema, meta) = (&*source.schema, &part.meta);
     let expired_at =
         source.pending.iter().rfind(|plan| plan.steps.iter().any(|step| matches!(step, Step::MaterializeTtl)));
-    let shape = Shape::new(schema, part.rows(), part.uncompressed_bytes());
+    let shape = Shape::new(schema, part.rows(), part.uncompressed_bytes(), false);
     let mut writer = PartWriter::beside(part, place, meta.file_per_column)?;
     let mut rewrite = Rewrite {
         encoder: StripeEncoder::new(

@@ -31,9 +31,10 @@ const GRANULE_BYTES: usize = 10 << 20;
 /// Long enough for a dictionary to find repeats, and short enough for a decoded column to stay in the cache.
 const BLOCK_ROWS: usize = 65_536;
 const BLOCK_BYTES: usize = 32 << 20;
-/// One file takes one sync, but a mutation must copy the columns that it leaves alone. This is the uncompressed size
-/// from which the copy would be noticed.
-const FILE_PER_COLUMN_BYTES: usize = 256 << 20;
+/// One file takes one sync, but a mutation must copy the columns that it leaves alone. These are the uncompressed sizes
+/// from which a part has a file for each column. A client waits for an insert's syncs, and its part is soon merged.
+const INSERTED_WIDE_BYTES: usize = 256 << 20;
+const MERGED_WIDE_BYTES: usize = 32 << 20;
 
 /// How a part of some size is cut up.
 #[derive(Clone, Copy)]
@@ -44,14 +45,18 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn new(schema: &CompiledSchema, rows: u64, plain_bytes: u64) -> Self {
+    pub fn new(schema: &CompiledSchema, rows: u64, plain_bytes: u64, is_inserted: bool) -> Self {
         let row_bytes = (plain_bytes / rows.max(1)).max(1) as usize;
         let granule_bytes =
             schema.number_setting("index_granularity_bytes").filter(|&bytes| bytes > 0).unwrap_or(GRANULE_BYTES);
         let block_rows = BLOCK_ROWS.min(BLOCK_BYTES / row_bytes).max(1);
         let granule_rows = schema.number_setting("index_granularity").unwrap_or(GRANULE_ROWS);
         let granule_rows = granule_rows.min(granule_bytes / row_bytes).clamp(1, block_rows);
-        let wide_from = schema.number_setting("min_bytes_for_wide_part").unwrap_or(FILE_PER_COLUMN_BYTES);
+        let wide_from = schema.number_setting("min_bytes_for_wide_part").unwrap_or(if is_inserted {
+            INSERTED_WIDE_BYTES
+        } else {
+            MERGED_WIDE_BYTES
+        });
         Self {
             granule_rows,
             block_rows: block_rows / granule_rows * granule_rows,

@@ -94,6 +94,7 @@ pub trait WriteExt {
 }
 
 impl WriteExt for Vec<u8> {
+    #[inline]
     fn varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.push(number as u8 | 0x80);
@@ -109,7 +110,7 @@ impl WriteExt for Vec<u8> {
 }
 
 /// The length of the types that Arrow holds as strings but that travel without one.
-fn fixed_length(ty: &DataType) -> Option<usize> {
+pub fn fixed_length(ty: &DataType) -> Option<usize> {
     match ty.base() {
         DataType::FixedString(length) => Some(*length),
         DataType::Uuid | DataType::IPv6 => Some(16),
@@ -118,7 +119,7 @@ fn fixed_length(ty: &DataType) -> Option<usize> {
 }
 
 /// Turns fixed-length values as held into values as sent, and back. A UUID travels as two little-endian halves.
-fn flip_if_uuid(ty: &DataType, bytes: &mut [u8]) {
+pub fn flip_if_uuid(ty: &DataType, bytes: &mut [u8]) {
     if *ty.base() == DataType::Uuid {
         bytes.as_chunks_mut::<16>().0.iter_mut().for_each(|uuid| uuid.reverse());
     }
@@ -150,4 +151,10 @@ pub fn numbers(
     let rows = bytes.len() / ty.width().unwrap_or(1);
     let data = arrow::array::ArrayData::builder(ty.to_arrow()).len(rows).add_buffer(bytes.into()).nulls(nulls);
     Ok(arrow::array::make_array(data.align_buffers(true).build()?))
+}
+
+/// The reverse of [`numbers`].
+fn number_bytes(array: &dyn arrow::array::Array, width: usize) -> arrow::buffer::Buffer {
+    let data = array.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
 }

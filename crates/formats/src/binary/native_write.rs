@@ -1,13 +1,14 @@
 //! Writes Native blocks.
 
 use std::hash::Hash;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN, UInt32Array};
 use foldhash::HashMap;
-use pando_types::{DataType, Field, Result, Value, default_array, with_nulls};
+use pando_types::{DataType, Field, Result, Value, default_array, kernels, with_nulls};
 
 use super::{REVISION_WITH_LOW_CARDINALITY, REVISION_WITH_SERIALIZATION_KIND, REVISION_WITH_TIME_ZONES};
-use super::{WriteExt, dictionaries_in, fixed_length, flip_if_uuid};
+use super::{WriteExt, dictionaries_in, fixed_length, flip_if_uuid, number_bytes, numbers};
 
 /// Not a bucket of a two-level aggregation, and no overflow rows.
 const BLOCK_INFO: [u8; 8] = [1, 0, 2, 0xff, 0xff, 0xff, 0xff, 0];
@@ -45,7 +46,9 @@ fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
         DataType::SimpleAggregateFunction { inner, .. } => column(inner, values, out)?,
         DataType::LowCardinality(inner) => low_cardinality(inner, values, out)?,
         DataType::Nullable(inner) => {
-            out.extend((0..values.len()).map(|row| u8::from(values.is_null(row))));
+            let start = out.len();
+            out.resize(start + values.len(), 0);
+            null_rows(values).for_each(|row| out[start + row] = 1);
             column(inner, &nulls_as_defaults(inner, values)?, out)?;
         }
         DataType::Tuple(elements) if elements.is_empty() => out.resize(out.len() + values.len(), b'0'),
@@ -66,8 +69,7 @@ fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
             column(&element, &list.values().slice(start as usize, (end - start) as usize), out)?;
         }
         _ if let Some(width) = ty.width() => {
-            let data = values.to_data();
-            out.extend_from_slice(&data.buffers()[0][data.offset() * width..][..data.len() * width]);
+            out.extend_from_slice(&number_bytes(values, width));
         }
         _ if let Some(length) = fixed_length(ty) => {
             let start = out.len();
@@ -77,9 +79,24 @@ fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
             }
             flip_if_uuid(ty, &mut out[start..]);
         }
-        _ => values.as_binary_view().bytes_iter().for_each(|bytes| out.string(bytes)),
+        _ => strings(values.as_binary_view(), out),
     }
     Ok(())
+}
+
+fn strings(strings: &BinaryViewArray, out: &mut Vec<u8>) {
+    out.reserve(kernels::total_length(strings, 0) + strings.len() + 64);
+    for &view in strings.views() {
+        let ByteView { length, buffer_index, offset, .. } = view.into();
+        if length <= MAX_INLINE_VIEW_LEN {
+            let end = out.len() + 1 + length as usize;
+            out.extend_from_slice(&(view >> 32 << 8 | u128::from(length)).to_le_bytes());
+            out.truncate(end);
+        } else {
+            out.varint(length.into());
+            kernels::append(out, &strings.data_buffers()[buffer_index as usize][offset as usize..], length as usize);
+        }
+    }
 }
 
 /// Clients decode what lies under a NULL, so it must be a valid value, and must not be one that the query hid.
@@ -87,8 +104,25 @@ fn nulls_as_defaults(ty: &DataType, values: &ArrayRef) -> Result<ArrayRef> {
     if values.null_count() == 0 {
         return Ok(values.clone());
     }
-    let default = arrow::array::Scalar::new(default_array(ty, 1)?);
-    Ok(arrow::compute::kernels::zip::zip(&arrow::compute::is_null(values)?, &default, &with_nulls(values, None))?)
+    let default = default_array(ty, 1)?;
+    if let Some(width) = ty.width() {
+        let (mut bytes, default) = (number_bytes(values, width).to_vec(), number_bytes(&default, width));
+        null_rows(values).for_each(|row| bytes[row * width..][..width].copy_from_slice(&default));
+        return numbers(ty, bytes, None);
+    }
+    if let Some(strings) = values.as_binary_view_opt() {
+        // A type of fixed length pads the empty string with zeros.
+        let mut views = strings.views().to_vec();
+        null_rows(values).for_each(|row| views[row] = 0);
+        return Ok(Arc::new(BinaryViewArray::try_new(views.into(), strings.data_buffers().to_vec(), None)?));
+    }
+    let is_null = arrow::compute::is_null(values)?;
+    Ok(arrow::compute::kernels::zip::zip(&is_null, &arrow::array::Scalar::new(default), &with_nulls(values, None))?)
+}
+
+fn null_rows(values: &ArrayRef) -> impl Iterator<Item = usize> {
+    let are_null = values.nulls().map(|nulls| !nulls.inner());
+    are_null.map_or_default(|are_null| are_null.set_indices().collect::<Vec<_>>()).into_iter()
 }
 
 fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
@@ -101,6 +135,13 @@ fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Re
         other => Some(other),
     };
     let (firsts, indexes) = match values.as_binary_view_opt() {
+        // A short string is all in its view, which is quicker to hash and to compare.
+        Some(strings)
+            if inner.base() == &DataType::String && kernels::total_length(strings, MAX_INLINE_VIEW_LEN) == 0 =>
+        {
+            let views = strings.views().iter().enumerate().map(|(row, &view)| strings.is_valid(row).then_some(view));
+            number_distinct(views, first.map(|_| 0))
+        }
         Some(strings) => number_distinct(strings.iter(), first.as_ref().and_then(Value::as_bytes)),
         None => number_distinct((0..values.len()).map(|row| key(Value::from_array(values, row))), first.and_then(key)),
     };
@@ -110,7 +151,11 @@ fn low_cardinality(inner: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Re
     column(inner.base(), &default_array(inner.base(), 1)?, out)?;
     column(inner.base(), &arrow::compute::take(values, &UInt32Array::from(firsts), None)?, out)?;
     out.extend((indexes.len() as u64).to_le_bytes());
-    out.extend(indexes.iter().flat_map(|index| index.to_le_bytes().into_iter().take(width)));
+    match width {
+        1 => out.extend(indexes.iter().map(|&index| index as u8)),
+        2 => out.extend(indexes.iter().flat_map(|&index| (index as u16).to_le_bytes())),
+        _ => out.extend(indexes.iter().flat_map(|index| index.to_le_bytes())),
+    }
     Ok(())
 }
 

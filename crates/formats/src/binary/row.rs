@@ -1,11 +1,14 @@
-//! One value in RowBinary.
+//! Values in RowBinary.
 
 use std::io::BufRead;
 
-use arrow::datatypes::DataType as ArrowType;
+use arrow::array::{Array, AsArray};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType as ArrowType, Float32Type};
+use pando_types::text::Printer;
 use pando_types::{DataType, Result, Value, from_bfloat16, to_bfloat16};
 
-use super::{ReadExt, WriteExt, fixed_length, flip_if_uuid};
+use super::{ReadExt, WriteExt, fixed_length, flip_if_uuid, number_bytes};
 use crate::Limits;
 
 /// Also gives the memory that the value takes.
@@ -60,27 +63,71 @@ fn value(input: &mut dyn BufRead, ty: &DataType, grow: &mut impl FnMut(usize) ->
     })
 }
 
-pub fn write(ty: &DataType, value: &Value, out: &mut Vec<u8>) {
-    out.extend(ty.is_nullable().then_some(u8::from(value.is_null())));
-    match (ty.base(), value) {
-        (_, Value::Null) => {}
-        (DataType::Tuple(elements), Value::Tuple(members)) => {
-            elements.iter().zip(members).for_each(|(element, member)| write(&element.ty, member, out));
-        }
-        (_, Value::Array(members)) if let Some(element) = ty.element() => {
-            out.varint(members.len() as u64);
-            members.iter().for_each(|member| write(&element, member, out));
-        }
-        (DataType::BFloat16, Value::Float(number)) => out.extend(to_bfloat16(*number as f32).to_le_bytes()),
-        (DataType::Float32, Value::Float(number)) => out.extend((*number as f32).to_le_bytes()),
-        (_, Value::Float(number)) => out.extend(number.to_le_bytes()),
-        (_, Value::Bytes(bytes)) if let Some(length) = fixed_length(ty) => {
-            let start = out.len();
-            out.extend_from_slice(bytes);
-            out.resize(start + length, 0);
-            flip_if_uuid(ty, &mut out[start..]);
-        }
-        (_, Value::Bytes(bytes)) => out.string(bytes),
-        _ => out.extend(&value.as_i128().unwrap_or_default().to_le_bytes()[..ty.width().unwrap_or_default()]),
+pub fn writer<'a>(ty: &'a DataType, array: &'a dyn Array) -> Printer<'a> {
+    let write = valid_writer(ty, array);
+    match array.nulls() {
+        _ if !ty.is_nullable() => write,
+        nulls => Box::new(move |row, out| {
+            let is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
+            out.push(is_null.into());
+            if !is_null {
+                write(row, out);
+            }
+        }),
     }
+}
+
+fn valid_writer<'a>(ty: &'a DataType, array: &'a dyn Array) -> Printer<'a> {
+    let tuple = |elements: Vec<Printer<'a>>| -> Printer<'a> {
+        Box::new(move |row, out| elements.iter().for_each(|write| write(row, out)))
+    };
+    let list = |member: Printer<'a>| -> Printer<'a> {
+        let offsets = array.as_list::<i32>().value_offsets();
+        Box::new(move |row, out| {
+            let members = offsets[row] as usize..offsets[row + 1] as usize;
+            out.varint(members.len() as u64);
+            members.for_each(|at| member(at, out));
+        })
+    };
+    match ty.base() {
+        DataType::Tuple(elements) => {
+            let columns = elements.iter().zip(array.as_struct().columns());
+            tuple(columns.map(|(element, column)| writer(&element.ty, column)).collect())
+        }
+        DataType::Array(element) => list(writer(element, array.as_list::<i32>().values())),
+        DataType::Map(key, mapped) => {
+            let pairs = array.as_list::<i32>().values().as_struct();
+            list(tuple(vec![writer(key, pairs.column(0)), writer(mapped, pairs.column(1))]))
+        }
+        DataType::BFloat16 => {
+            let numbers = array.as_primitive::<Float32Type>();
+            Box::new(move |row, out| out.extend(to_bfloat16(numbers.value(row)).to_le_bytes()))
+        }
+        _ if let Some(width) = ty.width() => {
+            let bytes = number_bytes(array, width);
+            match width {
+                1 => numbers::<1>(bytes),
+                2 => numbers::<2>(bytes),
+                4 => numbers::<4>(bytes),
+                8 => numbers::<8>(bytes),
+                _ => numbers::<16>(bytes),
+            }
+        }
+        _ => {
+            let strings = array.as_binary_view();
+            let Some(length) = fixed_length(ty) else {
+                return Box::new(move |row, out| out.string(strings.value(row)));
+            };
+            Box::new(move |row, out| {
+                let start = out.len();
+                out.extend_from_slice(strings.value(row));
+                out.resize(start + length, 0);
+                flip_if_uuid(ty, &mut out[start..]);
+            })
+        }
+    }
+}
+
+fn numbers<const WIDTH: usize>(bytes: Buffer) -> Printer<'static> {
+    Box::new(move |row, out| out.extend_from_slice(&bytes.as_chunks::<WIDTH>().0[row]))
 }

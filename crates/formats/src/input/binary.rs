@@ -3,12 +3,13 @@
 use std::io::BufRead;
 
 use itertools::Itertools;
-use pando_types::{DataType, Field, Result, error};
+use pando_types::{DataType, Field, Result, Value, error};
 
 use super::builder::BlockBuilder;
 use super::header::{match_names, named_fields};
+use super::store::{Store, Values, push_number};
 use super::{InputBlock, InputColumn, ReadBlock};
-use crate::binary::{ReadExt, native_read, row};
+use crate::binary::{ReadExt, fixed_length, flip_if_uuid, native_read, row};
 use crate::format::{Family, Header};
 use crate::{Format, Limits, Options};
 
@@ -101,9 +102,94 @@ impl<'a> RowReader<'a> {
     }
 }
 
+impl RowReader<'_> {
+    /// Reads the rows that have wholly arrived, straight into their columns. It stops at any that is unusual.
+    fn read_rows_in_hand(&mut self) -> Result<()> {
+        let mut rest = self.input.fill_buf()?;
+        let in_hand = rest.len();
+        while !self.builder.is_full() && !rest.is_empty() {
+            let mut row = Row { rest, size: 0 };
+            let read = self.fields.iter().try_for_each(|(_, target)| {
+                let store = &mut self.builder.columns[(*target)?].store;
+                if self.has_default_flags && row.byte()? != 0 { Some(()) } else { row.value(store) }
+            });
+            if read.is_none() || row.rest.len() == rest.len() || row.size > self.limits.value_bytes {
+                self.builder.drop_row();
+                break;
+            }
+            self.builder.end_row(row.size)?;
+            (rest, self.rows_read) = (row.rest, self.rows_read + 1);
+        }
+        let taken = in_hand - rest.len();
+        self.input.consume(taken);
+        Ok(())
+    }
+}
+
+struct Row<'a> {
+    rest: &'a [u8],
+    /// As [`row::read`] counts it, so that where a block ends does not depend on how the bytes arrive.
+    size: usize,
+}
+
+impl Row<'_> {
+    #[inline(always)]
+    fn byte(&mut self) -> Option<usize> {
+        self.rest.split_off_first().map(|&byte| byte.into())
+    }
+
+    /// A length of up to two bytes.
+    #[inline(always)]
+    fn length(&mut self) -> Option<usize> {
+        match self.byte()? {
+            low @ ..0x80 => Some(low),
+            low => self.byte().filter(|&high| high < 0x80).map(|high| low & 0x7f | high << 7),
+        }
+    }
+
+    #[inline(always)]
+    fn value(&mut self, store: &mut Store) -> Option<()> {
+        self.size += size_of::<Value>();
+        if store.is_nullable && self.byte()? != 0 {
+            store.push_null();
+            return Some(());
+        }
+        match (&mut store.values, &store.ty) {
+            (_, DataType::BFloat16) => return None,
+            (Values::Numbers { bytes, width }, _) => {
+                push_number(bytes, *width, i128::from_le_bytes(*self.rest.first_chunk()?));
+                self.rest = &self.rest[*width..];
+            }
+            (Values::Strings(strings), DataType::Uuid) => {
+                let mut uuid = *self.rest.split_off(..16)?.as_array::<16>()?;
+                flip_if_uuid(&store.ty, &mut uuid);
+                strings.push(&uuid);
+                self.size += uuid.len();
+            }
+            (Values::Strings(strings), ty) => {
+                let length = fixed_length(ty).or_else(|| self.length())?;
+                strings.push(self.rest.split_off(..length)?);
+                self.size += length;
+            }
+            (nested, _) => self.members(nested)?,
+        }
+        store.end_row();
+        Some(())
+    }
+
+    fn members(&mut self, values: &mut Values) -> Option<()> {
+        match values {
+            Values::Lists { members, .. } => (0..self.length()?).try_for_each(|_| self.value(members)),
+            // An empty tuple takes no bytes, so nothing here would bound an array of them.
+            Values::Tuples(elements) if !elements.is_empty() => elements.iter_mut().try_for_each(|one| self.value(one)),
+            _ => None,
+        }
+    }
+}
+
 impl ReadBlock for RowReader<'_> {
     fn next_block(&mut self) -> Result<Option<InputBlock>> {
-        while !self.builder.is_full() && !self.input.at_end()? {
+        while self.read_rows_in_hand().map(|()| !self.builder.is_full())? && !self.input.at_end()? {
             self.rows_read += 1;
             let mut bytes = 0;
             for (index, (field, target)) in self.fields.iter().enumerate() {

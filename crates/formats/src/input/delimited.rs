@@ -9,6 +9,7 @@ use pando_types::{DataType, Error, Field, Result, default_array, error, text, tu
 use super::builder::{BlockBuilder, ColumnBuilder};
 use super::header::{find_column, match_names, named_fields};
 use super::pieces::ParseRows;
+use super::plain::{Layout, PlainRows, Syntax};
 use super::window::{Split, Stop, Window};
 use super::{InputBlock, InputColumn};
 use crate::format::{Family, Header};
@@ -62,6 +63,20 @@ impl Dialect {
             allow_empty_rows: settings.explicit(empty_as_default).is_some(),
             ragged: settings.get(if is_csv { CSV_RAGGED } else { TSV_RAGGED }),
         }
+    }
+
+    /// That of the rows that follow `row`, unless a setting gives plain text another meaning.
+    fn layout(&self, row: &[u8], targets: &[Option<usize>]) -> Option<Layout> {
+        let (syntax, is_usual) = match self.is_csv {
+            true => (Syntax::Csv { delimiter: self.delimiter }, self.quotes == b"\"" && self.empty_as_default),
+            false => (Syntax::Tsv { escapes: self.stops[usize::from(b'\\')] }, !self.empty_as_default),
+        };
+        let before = |index| if index == 0 { Vec::new() } else { vec![self.delimiter] };
+        (is_usual && self.null == b"\\N" && b",;|\t".contains(&self.delimiter)).then(|| Layout {
+            syntax,
+            cells: targets.iter().enumerate().map(|(index, &target)| (before(index), target)).collect(),
+            end: Vec::from(if row.ends_with(b"\r\n") { "\r\n" } else { "\n" }),
+        })
     }
 
     fn setting(&self, suffix: &str) -> String {
@@ -173,6 +188,7 @@ pub struct Parser {
     cells: Vec<Cell>,
     scratch: Vec<u8>,
     rows_read: usize,
+    plain: PlainRows,
 }
 
 impl Parser {
@@ -189,6 +205,7 @@ impl Parser {
             cells: Vec::new(),
             scratch: Vec::new(),
             rows_read: 0,
+            plain: PlainRows::default(),
         };
         let whole_line = |text: &[u8], at_end: bool| {
             memchr::memchr(b'\n', text).map(|at| at + 1).or(at_end.then_some(text.len())).ok_or(Stop::Incomplete)
@@ -322,6 +339,7 @@ impl ParseRows for Parser {
             cells: Vec::new(),
             scratch: Vec::new(),
             rows_read: self.rows_read,
+            plain: PlainRows::default(),
         }
     }
 
@@ -333,6 +351,7 @@ impl ParseRows for Parser {
         // With one column, a blank line is a value.
         while !self.builder.is_full() && self.advance(window, self.targets.len() > 1)? {
             self.push_row(window)?;
+            self.plain.follow(window, &mut self.builder, |row| self.dialect.layout(row, &self.targets))?;
         }
         match (self.builder.take()?, &self.tuples) {
             (Some(block), Some(fields)) => join_tuples(block, fields).map(Some),

@@ -8,6 +8,7 @@ use super::builder::BlockBuilder;
 use super::header::{find_column, match_names, named_fields};
 use super::json_value::{self, Member, members_of, skip_space, split_members, unexpected, unquote, value_end};
 use super::pieces::ParseRows;
+use super::plain::{Layout, PlainRows, Syntax};
 use super::window::{Split, Window};
 use crate::format::{Family, Header};
 use crate::options::SKIP_UNKNOWN_FIELDS;
@@ -21,6 +22,9 @@ pub struct Parser {
     /// For rows that are objects: the column of each key seen so far, as it was written.
     keys: HashMap<Vec<u8>, Option<usize>>,
     members: Vec<Member>,
+    /// The column that each of them filled.
+    filled: Vec<Option<usize>>,
+    plain: PlainRows,
     skip_unknown: Option<bool>,
     place: Place,
 }
@@ -47,6 +51,8 @@ impl Parser {
             targets: compact.then(|| (0..fields.len()).map(Some).collect()),
             keys: HashMap::default(),
             members: Vec::new(),
+            filled: Vec::new(),
+            plain: PlainRows::default(),
             skip_unknown: options.settings.explicit(SKIP_UNKNOWN_FIELDS),
             place: Place::Outside,
         };
@@ -147,7 +153,7 @@ impl Parser {
                 self.members.len()
             );
         }
-        let mut matched = 0;
+        self.filled.clear();
         for (index, Member { key, value }) in self.members.iter().enumerate() {
             let key = key.clone().map_or(&[][..], |key| &record[key]);
             let target = match (&self.targets, self.keys.get(key)) {
@@ -167,6 +173,7 @@ impl Parser {
                     target
                 }
             };
+            self.filled.push(target);
             let Some(target) = target else { continue };
             let is_repeated = self.builder.has_value(target);
             let column = &mut self.builder.columns[target];
@@ -176,9 +183,8 @@ impl Parser {
                     .and_then(|value| column.push(value)),
             };
             pushed.map_err(|error| window.locate(error, value.start, index, &column.field.name))?;
-            matched += 1;
         }
-        if matched == 0 && !self.members.is_empty() && self.skip_unknown.is_none() {
+        if self.filled.iter().all(Option::is_none) && !self.members.is_empty() && self.skip_unknown.is_none() {
             fail!(
                 INCORRECT_DATA,
                 "{}: none of the row's keys is a column of the table. To load it as a row of defaults, set input_format_skip_unknown_fields=1",
@@ -203,6 +209,8 @@ impl ParseRows for Parser {
             targets: self.targets.clone(),
             keys: HashMap::default(),
             members: Vec::new(),
+            filled: Vec::new(),
+            plain: PlainRows::default(),
             ..*self
         }
     }
@@ -214,6 +222,8 @@ impl ParseRows for Parser {
     fn next_block(&mut self, window: &mut Window) -> Result<Option<InputBlock>> {
         while !self.builder.is_full() && self.next_row(window)? {
             self.push_row(window)?;
+            let values = self.members.iter().map(|member| member.value.clone()).zip(self.filled.iter().copied());
+            self.plain.follow(window, &mut self.builder, |row| Some(Layout::of(Syntax::Json, row, values)))?;
         }
         self.builder.take()
     }

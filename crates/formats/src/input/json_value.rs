@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, error, fail, text};
+use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, error, fail, kernels, text};
 
 use super::window::{Split, Stop};
 
@@ -102,32 +102,40 @@ pub fn members_of(json: &[u8]) -> Result<Vec<(Vec<u8>, &[u8])>> {
 
 /// The contents of a string, or any other value as it is written.
 pub fn unquote(json: &[u8]) -> Result<Vec<u8>> {
-    let [b'"', inner @ .., b'"'] = json else { return Ok(json.to_vec()) };
-    let (mut rest, mut out) = (inner, Vec::with_capacity(inner.len()));
+    let [b'"', .., b'"'] = json else { return Ok(json.to_vec()) };
+    let mut out = Vec::with_capacity(json.len());
+    unquote_into(json, &mut out).map(|_| out)
+}
+
+/// Appends the contents of the string that `json` starts with, and gives the bytes that it takes.
+pub fn unquote_into(json: &[u8], out: &mut Vec<u8>) -> Result<usize> {
     let bad = || error!(CANNOT_PARSE_ESCAPE_SEQUENCE, "A JSON string has a bad escape sequence");
-    while let Some(at) = memchr::memchr(b'\\', rest) {
-        out.extend_from_slice(&rest[..at]);
+    let mut rest = &json[1..];
+    loop {
+        let at = text::find(rest, |byte| (byte == b'"') | (byte == b'\\')).ok_or_else(bad)?;
+        kernels::append(out, rest, at);
         rest = &rest[at..];
-        let mut units = Vec::new();
-        while let [b'\\', b'u', tail @ ..] = rest {
-            let (digits, tail) = tail.split_at_checked(4).ok_or_else(bad)?;
-            units.push(
-                str::from_utf8(digits).ok().and_then(|digits| u16::from_str_radix(digits, 16).ok()).ok_or_else(bad)?,
-            );
-            rest = tail;
+        match *rest {
+            [b'"', ..] => return Ok(json.len() - rest.len() + 1),
+            [_, b'u', ..] => {
+                let mut units = Vec::new();
+                while let [b'\\', b'u', tail @ ..] = rest {
+                    let (digits, tail) = tail.split_at_checked(4).ok_or_else(bad)?;
+                    let unit = str::from_utf8(digits).ok().and_then(|digits| u16::from_str_radix(digits, 16).ok());
+                    units.push(unit.ok_or_else(bad)?);
+                    rest = tail;
+                }
+                out.extend(String::from_utf16(&units).map_err(|_| bad())?.bytes());
+                continue;
+            }
+            [_, byte @ (b'"' | b'\\' | b'/'), ..] => out.push(byte),
+            [_, letter, ..] if let Some(index) = b"bfnrt".iter().position(|&known| known == letter) => {
+                out.push(b"\x08\x0c\n\r\t"[index]);
+            }
+            _ => return Err(bad()),
         }
-        if units.is_empty() {
-            let index = rest
-                .get(1)
-                .and_then(|letter| b"\"\\/bfnrt".iter().position(|known| known == letter))
-                .ok_or_else(bad)?;
-            out.push(b"\"\\/\x08\x0c\n\r\t"[index]);
-            rest = &rest[2..];
-        }
-        out.extend(String::from_utf16(&units).map_err(|_| bad())?.bytes());
+        rest = &rest[2..];
     }
-    out.extend_from_slice(rest);
-    Ok(out)
 }
 
 /// `null` gives NULL whatever the type. Within an array or a tuple, it gives the member's default.

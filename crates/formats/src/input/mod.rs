@@ -8,6 +8,8 @@ mod header;
 mod json;
 mod json_value;
 mod pieces;
+mod plain;
+mod store;
 mod values;
 mod window;
 

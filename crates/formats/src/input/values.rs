@@ -6,6 +6,7 @@ use std::ops::Range;
 use pando_types::{Field, Result, Value, error, fail, text};
 
 use super::builder::{BlockBuilder, ColumnBuilder};
+use super::plain::{Layout, PlainRows, Syntax};
 use super::window::{Split, Stop, Window};
 use super::{Evaluate, InputBlock, ReadBlock};
 use crate::Options;
@@ -15,6 +16,7 @@ pub struct Reader<'a> {
     builder: BlockBuilder,
     evaluate: Option<Evaluate>,
     cells: Vec<Range<usize>>,
+    plain: PlainRows,
 }
 
 impl<'a> Reader<'a> {
@@ -29,6 +31,7 @@ impl<'a> Reader<'a> {
             builder: BlockBuilder::new(fields.to_vec(), options),
             evaluate,
             cells: Vec::new(),
+            plain: PlainRows::default(),
         })
     }
 }
@@ -52,6 +55,13 @@ impl ReadBlock for Reader<'_> {
                 }
             }
             self.builder.end_row(record.len())?;
+            self.plain.follow(&mut self.window, &mut self.builder, |row| {
+                let trimmed = |cell: &Range<usize>| {
+                    let start = cell.end - row[cell.clone()].trim_ascii_start().len();
+                    start..start + row[cell.clone()].trim_ascii().len()
+                };
+                Some(Layout::of(Syntax::Sql, row, self.cells.iter().map(trimmed).zip((0..).map(Some))))
+            })?;
         }
         self.builder.take()
     }

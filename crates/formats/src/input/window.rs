@@ -205,6 +205,16 @@ impl<'a> Window<'a> {
         }
     }
 
+    /// The text in hand beyond the current record, and the length that a record may have.
+    pub fn ahead(&self) -> (&[u8], usize) {
+        (&self.bytes[self.end..], self.longest_record)
+    }
+
+    /// Moves past whole records that were read from [`Self::ahead`].
+    pub fn skip(&mut self, length: usize) {
+        (self.start, self.end) = (self.end + length, self.end + length);
+    }
+
     /// Makes the next [`Self::advance`] give the current record again.
     pub fn rewind(&mut self) {
         self.end = self.start;

@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use arrow::array::ArrayRef;
-use pando_types::text::JsonStyle;
-use pando_types::{Field, Result, Value};
+use pando_types::text::{JsonStyle, Style};
+use pando_types::{Field, Result, TimeZone};
 
-use super::{Epilogue, WriteRows};
+use super::{Epilogue, Rows, WriteRows};
 use crate::Options;
 use crate::format::Header;
 use crate::options::{JSON_ESCAPE_SLASHES, JSON_QUOTE_64BIT, JSON_QUOTE_DECIMALS, JSON_QUOTE_DENORMALS};
@@ -17,6 +17,7 @@ pub struct Writer {
     compact: bool,
     header: Header,
     style: JsonStyle,
+    zone: TimeZone,
     rows: usize,
 }
 
@@ -48,8 +49,8 @@ impl Writer {
             document,
             compact,
             header,
+            zone: *zone,
             style: JsonStyle {
-                zone: *zone,
                 quote_64bit: settings.get(JSON_QUOTE_64BIT),
                 quote_denormals: settings.get(JSON_QUOTE_DENORMALS),
                 quote_decimals: settings.get(JSON_QUOTE_DECIMALS),
@@ -62,19 +63,22 @@ impl Writer {
     }
 
     /// `spread` lays an object out over several lines.
-    fn row(&self, columns: &[ArrayRef], row: usize, spread: [&str; 3], out: &mut Vec<u8>) {
-        let punctuation = match (self.compact, self.document) {
-            (true, _) => ["[", ", ", "]"],
-            (false, false) => ["{", ",", "}"],
+    fn rows<'a>(&'a self, columns: &'a [ArrayRef], spread: [&str; 3]) -> Rows<'a> {
+        let [open, between, close] = match (self.compact, self.document) {
+            (true, true) => ["[", ", ", "]"],
+            (true, false) => ["[", ", ", "]\n"],
+            (false, false) => ["{", ",", "}\n"],
             (false, true) => spread,
         };
-        list(punctuation, self.fields.iter().zip(columns), out, |(field, column), out| {
+        let cells = self.fields.iter().zip(columns).enumerate().map(|(index, (field, column))| {
+            let mut before = Vec::from(if index == 0 { open } else { between });
             if !self.compact {
-                self.style.string(&field.name, out);
-                out.extend(if self.document { &b": "[..] } else { b":" });
+                self.style.string(&field.name, &mut before);
+                before.extend(if self.document { &b": "[..] } else { b":" });
             }
-            self.style.value(&field.ty, &Value::from_array(column, row), out);
+            (before, Style::Json(self.style).printer(&field.ty, column, self.zone, b"null"))
         });
+        Rows::new(cells, close.as_bytes(), if self.document { b",\n\t\t" } else { b"" })
     }
 }
 
@@ -97,14 +101,11 @@ impl WriteRows for Writer {
     }
 
     fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()> {
-        for row in 0..rows {
-            if self.document {
-                out.extend(if self.rows > 0 { &b",\n\t\t"[..] } else { b"\t\t" });
-            }
-            self.row(columns, row, ["{\n\t\t\t", ",\n\t\t\t", "\n\t\t}"], out);
-            out.extend((!self.document).then_some(b'\n'));
-            self.rows += 1;
+        if self.document && self.rows == 0 {
+            out.extend(b"\t\t");
         }
+        self.rows(columns, ["{\n\t\t\t", ",\n\t\t\t", "\n\t\t}"]).write(rows, self.rows > 0, out);
+        self.rows += rows;
         Ok(())
     }
 
@@ -116,13 +117,13 @@ impl WriteRows for Writer {
         out.extend(b"\n\t],\n\n");
         if let Some(totals) = totals {
             out.extend(if self.compact { &b"\t\"totals\": "[..] } else { b"\t\"totals\":\n\t" });
-            self.row(totals.columns(), 0, ["{\n\t\t", ",\n\t\t", "\n\t}"], out);
+            self.rows(totals.columns(), ["{\n\t\t", ",\n\t\t", "\n\t}"]).write_one(0, out);
             out.extend(b",\n\n");
         }
         if let Some(extremes) = extremes {
             list(["\t\"extremes\":\n\t{\n", ",\n", "\n\t},\n\n"], [(0, "min"), (1, "max")], out, |(row, name), out| {
                 out.extend(format!("\t\t\"{name}\":{}", if self.compact { " " } else { "\n\t\t" }).bytes());
-                self.row(extremes.columns(), row, ["{\n\t\t\t", ",\n\t\t\t", "\n\t\t}"], out);
+                self.rows(extremes.columns(), ["{\n\t\t\t", ",\n\t\t\t", "\n\t\t}"]).write_one(row, out);
             });
         }
         write!(out, "\t\"rows\": {},\n\n", self.rows)?;

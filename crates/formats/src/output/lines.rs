@@ -1,9 +1,10 @@
 //! The text formats that put each row between fixed separators: TabSeparated, CSV, TSKV, Values and Markdown.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use pando_types::{DataType, Field, Result, TimeZone, text};
+use arrow::array::{ArrayRef, AsArray};
+use pando_types::text::{self, Style};
+use pando_types::{DataType, Field, Result, TimeZone};
 
-use super::{Epilogue, WriteRows};
+use super::{Epilogue, Rows, WriteRows};
 use crate::format::{Family, Header};
 use crate::options::{CSV_CRLF, CSV_NULL, TSV_CRLF, TSV_NULL};
 use crate::{Format, Options};
@@ -18,7 +19,7 @@ pub struct Writer {
     /// What comes before a row, between its fields, and after it.
     separators: [Vec<u8>; 3],
     has_rows: bool,
-    scratch: Vec<u8>,
+    style: Style,
 }
 
 /// The fields of CSV, which spreads a tuple's elements over several.
@@ -67,49 +68,33 @@ impl Writer {
             },
             separators: separators.map(<[u8]>::to_vec),
             has_rows: false,
-            scratch: Vec::new(),
+            style: match format.family {
+                Family::Tsv { raw: true } => Style::Bare,
+                Family::Csv => Style::Csv,
+                Family::Values => Style::Sql,
+                Family::Markdown => Style::Escaped(b'|'),
+                _ => Style::Escaped(b'\''),
+            },
         }
     }
 
-    fn line(&self, out: &mut Vec<u8>, mut cell: impl FnMut(usize, &Field, &mut Vec<u8>)) {
+    fn header(&self, text: impl Fn(&Field) -> String, out: &mut Vec<u8>) {
         let [before, between, after] = &self.separators;
         for (index, field) in self.fields.iter().enumerate() {
             out.extend_from_slice(if index == 0 { before } else { between });
-            cell(index, field, out);
+            self.style.string(text(field).as_bytes(), out);
         }
         out.extend_from_slice(after);
-    }
-
-    /// Writes text that may need quotes or escapes.
-    fn string(&self, bytes: &[u8], out: &mut Vec<u8>) {
-        match self.format.family {
-            Family::Tsv { raw: true } => out.extend_from_slice(bytes),
-            Family::Csv => {
-                out.push(b'"');
-                for piece in bytes.split_inclusive(|&byte| byte == b'"') {
-                    out.extend_from_slice(piece);
-                    out.extend(piece.ends_with(b"\"").then_some(b'"'));
-                }
-                out.push(b'"');
-            }
-            Family::Values => {
-                out.push(b'\'');
-                text::escape(bytes, b'\'', out);
-                out.push(b'\'');
-            }
-            Family::Markdown => text::escape(bytes, b'|', out),
-            _ => text::escape(bytes, b'\'', out),
-        }
     }
 }
 
 impl WriteRows for Writer {
     fn start(&mut self, out: &mut Vec<u8>) {
         if self.format.header >= Header::Names || self.format.family == Family::Markdown {
-            self.line(out, |_, field, out| self.string(field.name.as_bytes(), out));
+            self.header(|field| field.name.clone(), out);
         }
         if self.format.header == Header::NamesAndTypes {
-            self.line(out, |_, field, out| self.string(field.ty.to_string().as_bytes(), out));
+            self.header(|field| field.ty.to_string(), out);
         }
         if self.format.family == Family::Markdown {
             self.fields
@@ -123,32 +108,17 @@ impl WriteRows for Writer {
         let family = self.format.family;
         let leaves = || self.whole_fields.iter().zip(columns).flat_map(csv_leaf_columns).collect();
         let columns = if family == Family::Csv { leaves() } else { columns.to_vec() };
-        let is_bare =
-            |field: &Field| if family == Family::Csv { field.ty.is_number() } else { !text::is_quoted(&field.ty) };
-        let bare: Vec<bool> = self.fields.iter().map(is_bare).collect();
-        let mut scratch = std::mem::take(&mut self.scratch);
-        for row in 0..rows {
-            out.extend((std::mem::replace(&mut self.has_rows, true) && family == Family::Values).then_some(b','));
-            self.line(out, |index, Field { name, ty }, out| {
-                let column = &columns[index];
-                if family == Family::Tskv {
-                    text::escape(name.as_bytes(), b'=', out);
-                    out.push(b'=');
-                }
-                if column.is_null(row) {
-                    out.extend_from_slice(self.null.as_bytes());
-                } else if bare[index] {
-                    text::write_cell(ty, column, row, self.zone, out);
-                } else if ty.is_string() {
-                    self.string(column.as_binary_view().value(row), out);
-                } else {
-                    scratch.clear();
-                    text::write_cell(ty, column, row, self.zone, &mut scratch);
-                    self.string(&scratch, out);
-                }
-            });
-        }
-        self.scratch = scratch;
+        let [first, between, after] = &self.separators;
+        let cells = self.fields.iter().zip(&columns).enumerate().map(|(index, (field, column))| {
+            let mut before = if index == 0 { first.clone() } else { between.clone() };
+            if family == Family::Tskv {
+                text::escape(field.name.as_bytes(), b'=', &mut before);
+                before.push(b'=');
+            }
+            (before, self.style.printer(&field.ty, column, self.zone, self.null.as_bytes()))
+        });
+        Rows::new(cells, after, if family == Family::Values { b"," } else { b"" }).write(rows, self.has_rows, out);
+        self.has_rows = true;
         Ok(())
     }
 

@@ -4,13 +4,15 @@ mod columnar;
 mod json;
 mod lines;
 mod pretty;
+mod rows;
 
 use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use pando_types::{Field, Result, Value, fail};
+use arrow::array::{ArrayRef, RecordBatch};
+use pando_types::{Field, Result, fail};
 
 pub(crate) use self::lines::csv_leaves;
+use self::rows::Rows;
 use crate::binary::{WriteExt, native_write, row};
 use crate::format::{Family, Header};
 use crate::{Format, Options};
@@ -118,12 +120,8 @@ impl WriteRows for RowBinary {
     }
 
     fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()> {
-        for at in 0..rows {
-            self.fields
-                .iter()
-                .zip(columns)
-                .for_each(|(field, column)| row::write(&field.ty, &Value::from_array(column as &dyn Array, at), out));
-        }
+        let cells = self.fields.iter().zip(columns).map(|(field, column)| (Vec::new(), row::writer(&field.ty, column)));
+        Rows::new(cells, b"", b"").write(rows, false, out);
         Ok(())
     }
 }

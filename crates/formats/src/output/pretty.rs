@@ -2,9 +2,10 @@
 
 use std::io::Write;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::ArrayRef;
 use itertools::Itertools;
-use pando_types::{DataType, Field, Result, TimeZone, text};
+use pando_types::text::{Printer, Style};
+use pando_types::{DataType, Field, Result, TimeZone};
 
 use super::{Epilogue, WriteRows};
 use crate::Options;
@@ -36,13 +37,17 @@ impl Writer {
         Self { fields, grid, zone: *zone, max_rows, numbered, shown: Vec::new(), total_rows: 0 }
     }
 
-    fn cells(&self, columns: &[ArrayRef], row: usize) -> Vec<String> {
-        let cell = |(field, column): (&Field, &ArrayRef)| {
-            let mut bytes = Vec::new();
-            text::write_cell(&field.ty, column, row, self.zone, &mut bytes);
-            if column.is_null(row) { "ᴺᵁᴸᴸ".to_owned() } else { String::from_utf8_lossy(&bytes).into_owned() }
+    /// The text of each cell of the first `rows` rows.
+    fn cells(&self, columns: &[ArrayRef], rows: usize) -> Vec<Vec<String>> {
+        let printers = (self.fields.iter().zip(columns))
+            .map(|(field, column)| Style::Bare.printer(&field.ty, column, self.zone, "ᴺᵁᴸᴸ".as_bytes()))
+            .collect_vec();
+        let cell = |print: &Printer, row| {
+            let mut bytes = Vec::with_capacity(32);
+            print(row, &mut bytes);
+            String::from_utf8_lossy_owned(bytes)
         };
-        self.fields.iter().zip(columns).map(cell).collect()
+        (0..rows).map(|row| printers.iter().map(|print| cell(print, row)).collect()).collect()
     }
 
     fn vertical(&self, title: &str, cells: &[String], out: &mut Vec<u8>) -> Result<()> {
@@ -101,9 +106,7 @@ impl Writer {
 
 impl WriteRows for Writer {
     fn write(&mut self, columns: &[ArrayRef], rows: usize, _: &mut Vec<u8>) -> Result<()> {
-        for row in 0..rows.min(self.max_rows - self.shown.len()) {
-            self.shown.push(self.cells(columns, row));
-        }
+        self.shown.extend(self.cells(columns, rows.min(self.max_rows - self.shown.len())));
         self.total_rows += rows;
         Ok(())
     }
@@ -126,7 +129,7 @@ impl WriteRows for Writer {
         out.extend((self.grid.is_none() && (totals.is_some() || extremes.is_some())).then_some(b'\n'));
         for (batch, title, row_titles) in sections {
             let Some(batch) = batch else { continue };
-            let rows = (0..batch.num_rows()).map(|row| self.cells(batch.columns(), row)).collect_vec();
+            let rows = self.cells(batch.columns(), batch.num_rows());
             if let Some(grid) = self.grid {
                 writeln!(out, "\n{title}")?;
                 self.table(grid, &rows, out)?;

@@ -3,6 +3,7 @@
 mod clickhouse;
 mod messy_files;
 mod parallel;
+mod plain;
 mod protocol;
 mod round_trips;
 

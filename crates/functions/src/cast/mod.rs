@@ -188,8 +188,9 @@ impl Cast {
             }));
         }
         Self::total(move |array| {
+            let print = text::Style::Bare.printer(&from, array, zone, b"NULL");
             columns::build_strings(array.len(), |row, out| {
-                text::write_cell(&from, array, row, zone, out);
+                print(row, out);
                 Ok(())
             })
         })

@@ -4,6 +4,7 @@
 //! `zone` uses it for times whose type names none.
 
 mod best_effort;
+mod column;
 mod json;
 mod parse;
 mod print;
@@ -11,8 +12,11 @@ mod quoting;
 mod scalars;
 
 pub use best_effort::parse_best_effort;
+pub use column::{Printer, Style};
 pub use json::JsonStyle;
-pub use parse::{parse_quoted, parse_value};
-pub use print::{is_quoted, write_cell, write_quoted_cell, write_quoted_value, write_value};
-pub use quoting::{escape, quote_identifier, quote_identifier_if_needed, quote_string, unescape, unquote};
+pub use parse::{parse_quoted, parse_value, parse_whole};
+pub use print::{is_quoted, write_quoted_value, write_value};
+pub use quoting::{
+    escape, find, quote_identifier, quote_identifier_if_needed, quote_string, unescape, unquote, unquote_into,
+};
 pub use scalars::*;

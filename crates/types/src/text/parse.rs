@@ -1,6 +1,7 @@
 //! Reads a value of any type.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 
 use super::quoting::unquote;
 use super::scalars::*;
@@ -12,27 +13,14 @@ pub fn parse_value(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<Value> 
     use DataType as T;
     let ty = ty.base();
     let bad = |code| cannot_parse(code, text, ty);
-    let out_of_range =
-        |_| cannot_parse(ErrorCode::VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE, text, format_args!("{ty}: it is out of range"));
-    let utf8 = || str::from_utf8(text).unwrap_or_default();
-    let time = || parse_date_time(text, ty.scale(), ty.zone().unwrap_or(zone));
     Ok(match ty {
-        T::Bool => parse_bool(text)?.into(),
-        T::UInt8 => parse_integer::<u8>(text)?.into(),
-        T::UInt16 => parse_integer::<u16>(text)?.into(),
-        T::UInt32 => parse_integer::<u32>(text)?.into(),
-        T::UInt64 => parse_integer::<u64>(text)?.into(),
-        T::Int8 => parse_integer::<i8>(text)?.into(),
-        T::Int16 => parse_integer::<i16>(text)?.into(),
-        T::Int32 => parse_integer::<i32>(text)?.into(),
-        T::Int64 | T::Interval(_) => parse_integer::<i64>(text)?.into(),
+        T::Bool | T::UInt8 | T::UInt16 | T::UInt32 | T::UInt64 | T::Date | T::DateTime(_) | T::IPv4 => {
+            Value::UInt(parse_whole(ty, text, zone)? as u64)
+        }
+        T::Decimal { precision: 19.., .. } => parse_whole(ty, text, zone)?.into(),
         T::BFloat16 => crate::from_bfloat16(crate::to_bfloat16(parse_float(text)?)).into(),
         T::Float32 => parse_float::<f32>(text)?.into(),
         T::Float64 => parse_float::<f64>(text)?.into(),
-        T::Decimal { precision: precision @ ..=18, scale } => {
-            Value::Int(parse_decimal(text, *precision, *scale)? as i64)
-        }
-        T::Decimal { precision, scale } => parse_decimal(text, *precision, *scale)?.into(),
         T::String | T::AggregateFunction { .. } => text.into(),
         T::FixedString(length) if text.len() > *length => {
             fail!(TOO_LARGE_STRING_SIZE, "{} bytes do not fit {ty}", text.len())
@@ -40,37 +28,63 @@ pub fn parse_value(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<Value> 
         T::FixedString(length) => {
             Value::Bytes(text.iter().copied().chain(std::iter::repeat(0)).take(*length).collect())
         }
-        T::Date => u16::try_from(parse_date(text)?).map_err(|_| out_of_range(()))?.into(),
-        T::Date32 => Some(parse_date(text)?)
-            .filter(|day| crate::time::CALENDAR_DAYS.contains(day))
-            .ok_or(())
-            .map_err(out_of_range)?
-            .into(),
-        T::DateTime(_) => u32::try_from(time()?).map_err(|_| out_of_range(()))?.into(),
-        T::DateTime64 { .. } => time()?.into(),
         T::Uuid => {
             let uuid = uuid::Uuid::try_parse_ascii(text).map_err(|_| bad(ErrorCode::CANNOT_PARSE_UUID))?;
             swap_uuid_halves(uuid.into_bytes()).as_slice().into()
         }
-        T::IPv4 => utf8().parse::<Ipv4Addr>().map_err(|_| bad(ErrorCode::CANNOT_PARSE_IPV4))?.to_bits().into(),
-        T::IPv6 => match utf8().parse().map_err(|_| bad(ErrorCode::CANNOT_PARSE_IPV6))? {
-            IpAddr::V4(address) => address.to_ipv6_mapped().octets().as_slice().into(),
-            IpAddr::V6(address) => address.octets().as_slice().into(),
+        T::IPv6 => match str::from_utf8(text).unwrap_or_default().parse() {
+            Ok(IpAddr::V4(address)) => address.to_ipv6_mapped().octets().as_slice().into(),
+            Ok(IpAddr::V6(address)) => address.octets().as_slice().into(),
+            Err(_) => return Err(bad(ErrorCode::CANNOT_PARSE_IPV6)),
         },
-        T::Enum8(values) | T::Enum16(values) => {
-            let by_name = values.iter().find(|(name, _)| name.as_bytes() == text);
-            let by_number =
-                || parse_integer::<i16>(text).ok().and_then(|n| values.iter().find(|(_, number)| *number == n));
-            by_name.or_else(by_number).ok_or_else(|| bad(ErrorCode::UNKNOWN_ELEMENT_OF_ENUM))?.1.into()
-        }
         T::Array(_) | T::Tuple(_) | T::Map(..) => match parse_quoted(ty, text, zone)? {
             (value, length) if text[length..].trim_ascii().is_empty() => value,
             _ => return Err(bad(ErrorCode::CANNOT_PARSE_TEXT)),
         },
-        T::Nothing | T::Nullable(_) | T::LowCardinality(_) | T::SimpleAggregateFunction { .. } => {
-            return Err(bad(ErrorCode::CANNOT_PARSE_TEXT));
-        }
+        _ => Value::Int(parse_whole(ty, text, zone)? as i64),
     })
+}
+
+/// [`parse_value`] for a type that is held as whole numbers, and has no wrapper such as `Nullable`.
+#[inline]
+pub fn parse_whole(ty: &DataType, text: &[u8], zone: TimeZone) -> Result<i128> {
+    use DataType as T;
+    let bad = |code| cannot_parse(code, text, ty);
+    let within = |range: RangeInclusive<i64>, number: i64| match range.contains(&number) {
+        true => Ok(number.into()),
+        false => Err(cannot_parse(
+            ErrorCode::VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE,
+            text,
+            format_args!("{ty}: it is out of range"),
+        )),
+    };
+    match ty {
+        T::Bool => parse_bool(text).map(i128::from),
+        T::UInt8 => parse_integer::<u8>(text).map(i128::from),
+        T::UInt16 => parse_integer::<u16>(text).map(i128::from),
+        T::UInt32 => parse_integer::<u32>(text).map(i128::from),
+        T::UInt64 => parse_integer::<u64>(text).map(i128::from),
+        T::Int8 => parse_integer::<i8>(text).map(i128::from),
+        T::Int16 => parse_integer::<i16>(text).map(i128::from),
+        T::Int32 => parse_integer::<i32>(text).map(i128::from),
+        T::Int64 | T::Interval(_) => parse_integer::<i64>(text).map(i128::from),
+        T::Decimal { precision, scale } => parse_decimal(text, *precision, *scale),
+        T::Date => within(0..=u16::MAX.into(), parse_date(text)?),
+        T::Date32 => within(crate::time::CALENDAR_DAYS, parse_date(text)?),
+        T::DateTime(own) => within(0..=u32::MAX.into(), parse_date_time(text, 0, own.unwrap_or(zone))?),
+        T::DateTime64 { scale, zone: own } => parse_date_time(text, *scale, own.unwrap_or(zone)).map(i128::from),
+        T::IPv4 => {
+            let address = str::from_utf8(text).unwrap_or_default().parse::<Ipv4Addr>();
+            address.map(|address| address.to_bits().into()).map_err(|_| bad(ErrorCode::CANNOT_PARSE_IPV4))
+        }
+        T::Enum8(values) | T::Enum16(values) => {
+            let by_name = values.iter().find(|(name, _)| name.as_bytes() == text);
+            let by_number =
+                || parse_integer::<i16>(text).ok().and_then(|n| values.iter().find(|(_, number)| *number == n));
+            Ok(by_name.or_else(by_number).ok_or_else(|| bad(ErrorCode::UNKNOWN_ELEMENT_OF_ENUM))?.1.into())
+        }
+        _ => Err(bad(ErrorCode::CANNOT_PARSE_TEXT)),
+    }
 }
 
 /// Reads the literal that `text` starts with, as it stands inside an array or in Values, and returns the number of

@@ -2,8 +2,6 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use arrow::array::{Array, AsArray};
-
 use super::quoting::write_in_quotes;
 use super::scalars::*;
 use crate::{DataType, TimeZone, Value};
@@ -14,19 +12,7 @@ pub fn is_quoted(ty: &DataType) -> bool {
     !ty.is_number() && !matches!(ty.base(), T::Nothing | T::Interval(_) | T::Array(_) | T::Tuple(_) | T::Map(..))
 }
 
-/// Appends a row of a column as `toString` gives it: a string is bare, and NULL is `NULL`.
-pub fn write_cell(ty: &DataType, array: &dyn Array, row: usize, zone: TimeZone, out: &mut Vec<u8>) {
-    match ty.is_string() && array.is_valid(row) {
-        true => out.extend_from_slice(array.as_binary_view().value(row)),
-        false => write_value(ty, &Value::from_array(array, row), zone, out),
-    }
-}
-
-/// Appends a row of a column as it stands inside an array, or in Values.
-pub fn write_quoted_cell(ty: &DataType, array: &dyn Array, row: usize, zone: TimeZone, out: &mut Vec<u8>) {
-    write_quoted_value(ty, &Value::from_array(array, row), zone, out);
-}
-
+/// Appends a value as it stands inside an array, or in Values.
 pub fn write_quoted_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u8>) {
     let start = out.len();
     write_value(ty, value, zone, out);
@@ -36,6 +22,7 @@ pub fn write_quoted_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mu
     }
 }
 
+/// Appends a value as `toString` gives it: a string is bare, and NULL is `NULL`.
 pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u8>) {
     use DataType as T;
     let integer = value.as_i128().unwrap_or_default();
@@ -54,21 +41,13 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
         {
             out.extend_from_slice(values[at].0.as_bytes());
         }
-        (T::IPv4, _) => out.extend(Ipv4Addr::from(integer as u32).to_string().bytes()),
-        (T::IPv6, Value::Bytes(bytes)) if let Some(&octets) = bytes.as_array::<16>() => {
-            let address = Ipv6Addr::from(octets);
-            out.extend(
-                match u32::try_from(address.to_bits()) {
-                    Ok(embedded @ 0x1_0000..) => format!("::{}", Ipv4Addr::from(embedded)),
-                    _ => address.to_string(),
-                }
-                .bytes(),
-            );
+        (T::IPv4, _) => {
+            for (index, octet) in (integer as u32).to_be_bytes().into_iter().enumerate() {
+                out.extend((index > 0).then_some(b'.'));
+                write_integer(octet, out);
+            }
         }
-        (T::Uuid, Value::Bytes(bytes)) if let Some(&held) = bytes.as_array() => {
-            out.extend(uuid::Uuid::from_bytes(swap_uuid_halves(held)).hyphenated().encode_lower(&mut [0; 36]).bytes());
-        }
-        (_, Value::Bytes(bytes)) => out.extend_from_slice(bytes),
+        (_, Value::Bytes(bytes)) => write_bytes(ty, bytes, out),
         (T::Array(element), Value::Array(members)) => {
             write_list(b"[]", members, out, |member, out| write_quoted_value(element, member, zone, out));
         }
@@ -89,6 +68,26 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
     }
 }
 
+/// For the types that are held as bytes.
+pub(super) fn write_bytes(ty: &DataType, bytes: &[u8], out: &mut Vec<u8>) {
+    match (ty.base(), bytes.as_array::<16>()) {
+        (DataType::IPv6, Some(&octets)) => {
+            let address = Ipv6Addr::from(octets);
+            let text = match u32::try_from(address.to_bits()) {
+                Ok(embedded @ 0x1_0000..) => format!("::{}", Ipv4Addr::from(embedded)),
+                _ => address.to_string(),
+            };
+            out.extend_from_slice(text.as_bytes());
+        }
+        (DataType::Uuid, Some(&held)) => {
+            let uuid = uuid::Uuid::from_bytes(swap_uuid_halves(held));
+            out.extend_from_slice(uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        }
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
+#[inline]
 pub(super) fn write_list<T>(
     brackets: &[u8; 2],
     items: impl IntoIterator<Item = T>,
@@ -97,7 +96,9 @@ pub(super) fn write_list<T>(
 ) {
     out.push(brackets[0]);
     for (index, item) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         write(item, out);
     }
     out.push(brackets[1]);

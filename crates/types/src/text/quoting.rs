@@ -2,10 +2,28 @@
 
 use crate::{Result, fail};
 
+/// The place of the first byte that is `wanted`. It tests 16 at a time, if `wanted` has no branch: use `|`, not `||`.
+#[inline(always)]
+pub fn find(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> Option<usize> {
+    let Some(last) = bytes.len().checked_sub(16) else { return bytes.iter().position(|&byte| wanted(byte)) };
+    let mut start = 0;
+    loop {
+        let mut hits = *bytes[start..].first_chunk::<16>()?;
+        for byte in &mut hits {
+            *byte = if wanted(*byte) { 0xff } else { 0 };
+        }
+        match u128::from_le_bytes(hits) {
+            0 if start == last => return None,
+            0 => start = last.min(start + 16),
+            hits => return Some(start + hits.trailing_zeros() as usize / 8),
+        }
+    }
+}
+
 /// Appends `bytes` with control characters, backslashes and `quote` escaped.
 pub fn escape(bytes: &[u8], quote: u8, out: &mut Vec<u8>) {
     let mut rest = bytes;
-    while let Some(at) = rest.iter().position(|&byte| byte < 0x0e || byte == b'\\' || byte == quote) {
+    while let Some(at) = find(rest, |byte| (byte < 0x0e) | (byte == b'\\') | (byte == quote)) {
         out.extend_from_slice(&rest[..at]);
         match rest[at] {
             0 => out.extend_from_slice(b"\\0"),
@@ -25,7 +43,7 @@ pub fn escape(bytes: &[u8], quote: u8, out: &mut Vec<u8>) {
 /// Appends `bytes` with their backslash escapes undone.
 pub fn unescape(bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
     let mut rest = bytes;
-    while let Some(at) = memchr::memchr(b'\\', rest) {
+    while let Some(at) = find(rest, |byte| byte == b'\\') {
         out.extend_from_slice(&rest[..at]);
         rest = &rest[at + 1..];
         rest = &rest[unescape_one(rest, out)?..];
@@ -45,10 +63,10 @@ fn unescape_one(after_backslash: &[u8], out: &mut Vec<u8>) -> Result<usize> {
         }
         [b'x', ..] => fail!(CANNOT_PARSE_ESCAPE_SEQUENCE, "\\x must be followed by two hexadecimal digits"),
         [b'N', ..] => {}
+        [byte @ (b'\\' | b'\'' | b'"' | b'`' | b'/' | b'=' | ..0x20 | 0x7f), ..] => out.push(byte),
         [letter, ..] if let Some(index) = b"0abefnrtv".iter().position(|&known| known == letter) => {
             out.push(b"\0\x07\x08\x1b\x0c\n\r\t\x0b"[index]);
         }
-        [byte, ..] if b"\\'\"`/=".contains(&byte) || byte.is_ascii_control() => out.push(byte),
         // Other escapes keep their backslash, so that patterns such as '\d' and '\%' mean what they say.
         [byte, ..] => out.extend_from_slice(&[b'\\', byte]),
     }
@@ -57,18 +75,24 @@ fn unescape_one(after_backslash: &[u8], out: &mut Vec<u8>) -> Result<usize> {
 
 /// Reads the quoted string that `text` starts with, whatever its quote is. Returns it and the bytes that it took.
 pub fn unquote(text: &[u8]) -> Result<(Vec<u8>, usize)> {
+    let mut out = Vec::new();
+    unquote_into(text, &mut out).map(|length| (out, length))
+}
+
+/// [`unquote`], which appends the string to `out`.
+pub fn unquote_into(text: &[u8], out: &mut Vec<u8>) -> Result<usize> {
     let Some(&quote) = text.first() else { fail!(CANNOT_PARSE_QUOTED_STRING, "Expected a quoted string") };
-    let (mut out, mut at) = (Vec::new(), 1);
-    while let Some(run) = memchr::memchr2(quote, b'\\', &text[at..]) {
+    let mut at = 1;
+    while let Some(run) = find(&text[at..], |byte| (byte == quote) | (byte == b'\\')) {
         out.extend_from_slice(&text[at..at + run]);
         at += run + 1;
         if text[at - 1] == b'\\' {
-            at += unescape_one(&text[at..], &mut out)?;
+            at += unescape_one(&text[at..], out)?;
         } else if text.get(at) == Some(&quote) {
             out.push(quote);
             at += 1;
         } else {
-            return Ok((out, at));
+            return Ok(at);
         }
     }
     fail!(CANNOT_PARSE_QUOTED_STRING, "A quoted string is not closed")

@@ -8,6 +8,15 @@ use crate::{Error, ErrorCode, Result, TimeZone};
 /// How much of a bad value an error message repeats, in bytes.
 const SHOWN_BYTES: usize = 80;
 
+static POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut at) = ([1; 39], 1);
+    while at < powers.len() {
+        powers[at] = 10 * powers[at - 1];
+        at += 1;
+    }
+    powers
+};
+
 #[cold]
 pub fn cannot_parse(code: ErrorCode, text: &[u8], wanted: impl std::fmt::Display) -> Error {
     let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
@@ -18,12 +27,8 @@ pub fn cannot_parse(code: ErrorCode, text: &[u8], wanted: impl std::fmt::Display
 #[inline]
 pub fn read_integer<T: TryFrom<i128>>(text: &[u8]) -> Option<T> {
     let (negative, digits) = split_sign(text);
-    let magnitude = digits.iter().try_fold(0u64, |sum, byte| {
-        let digit = byte.wrapping_sub(b'0');
-        sum.checked_mul(10)?.checked_add(digit.into()).filter(|_| digit < 10)
-    });
-    let number = magnitude.filter(|_| !digits.is_empty()).map(|n| if negative { -i128::from(n) } else { n.into() });
-    T::try_from(number?).ok()
+    let magnitude = i128::from(value_of(digits)?);
+    T::try_from(if negative { -magnitude } else { magnitude }).ok()
 }
 
 #[inline]
@@ -32,6 +37,37 @@ pub fn parse_integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T> {
         let kind = if T::try_from(-1).is_ok() { "Int" } else { "UInt" };
         cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, format_args!("{kind}{}", 8 * size_of::<T>()))
     })
+}
+
+/// Eight digits as four numbers of two, in 16 bits each.
+#[inline]
+fn digit_pairs(digits: [u8; 8]) -> Option<u64> {
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    let word = u64::from_le_bytes(digits) ^ (EACH * u64::from(b'0'));
+    let are_digits = (word | word.wrapping_add(EACH * 6)) & (EACH * 0xf0) == 0;
+    are_digits.then(|| (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff)
+}
+
+#[inline]
+fn two_digit_numbers(digits: [u8; 8]) -> Option<[u32; 4]> {
+    digit_pairs(digits).map(|pairs| [0, 16, 32, 48].map(|shift| u32::from((pairs >> shift) as u8)))
+}
+
+/// The number that one or more digits spell.
+#[inline]
+fn value_of(digits: &[u8]) -> Option<u64> {
+    let (eights, rest) = digits.as_chunks::<8>();
+    let mut sum = 0u64;
+    for eight in eights {
+        let pairs = digit_pairs(*eight)?;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        sum = sum.checked_mul(100_000_000)?.checked_add((fours & 0xffff) * 10_000 + (fours >> 32))?;
+    }
+    for byte in rest {
+        let digit = byte.wrapping_sub(b'0');
+        sum = sum.checked_mul(10)?.checked_add(digit.into()).filter(|_| digit < 10)?;
+    }
+    (!digits.is_empty()).then_some(sum)
 }
 
 #[inline]
@@ -57,8 +93,8 @@ pub fn parse_bool(text: &[u8]) -> Result<bool> {
 
 /// The unscaled digits of a decimal. Digits beyond `scale` are cut off, as in ClickHouse.
 pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128> {
+    let (negative, rest) = split_sign(text);
     let parse = || {
-        let (negative, rest) = split_sign(text);
         let (mantissa, exponent) = match rest.iter().position(|byte| matches!(byte, b'e' | b'E')) {
             Some(at) => (&rest[..at], parse_integer::<i16>(&rest[at + 1..]).ok()?),
             None => (rest, 0),
@@ -71,11 +107,28 @@ pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128> {
         let kept = point as i64 + i64::from(exponent) + i64::from(scale);
         let next =
             |sum: i128, _| sum.checked_mul(10)?.checked_add(digits.next().map_or(0, |digit| digit - b'0').into());
-        let magnitude = (0..kept).try_fold(0, next).filter(|&sum| sum < 10i128.pow(precision.into()))?;
-        Some(if negative { -magnitude } else { magnitude })
+        (0..kept).try_fold(0, next)
     };
-    parse()
+    let magnitude = short_decimal(rest, scale).map(i128::from).or_else(parse);
+    let fitting = magnitude.filter(|&magnitude| magnitude < POWERS_OF_TEN[usize::from(precision)]);
+    fitting
+        .map(|magnitude| if negative { -magnitude } else { magnitude })
         .ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_TEXT, text, format_args!("Decimal({precision}, {scale})")))
+}
+
+/// The usual decimal, which has no exponent and no digit to cut off, and fits 64 bits.
+#[inline]
+fn short_decimal(text: &[u8], scale: u8) -> Option<u64> {
+    let (mut sum, mut point) = (0u64, None);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => sum = sum.checked_mul(10)?.checked_add((byte - b'0').into())?,
+            b'.' if point.is_none() && at > 0 => point = Some(at),
+            _ => return None,
+        }
+    }
+    let missing = usize::from(scale).checked_sub(point.map_or(0, |at| text.len() - at - 1))?;
+    sum.checked_mul(POWERS_OF_TEN[missing].try_into().ok()?).filter(|_| !text.is_empty())
 }
 
 /// A day number, from a date that starts with its year: `2024-03-01`, `2024/3/1` or `20240301`.
@@ -126,7 +179,19 @@ impl Digits<'_> {
         self.0.first().is_some_and(|byte| any_of.contains(byte)) && self.0.split_off_first().is_some()
     }
 
+    #[inline]
     fn date(&mut self) -> Option<i64> {
+        if let [a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = *self.0
+            && let Some([century, year, month, day]) = two_digit_numbers([a, b, c, d, e, f, g, h])
+            && let Some(day) = day_number((century * 100 + year) as i32, month, day)
+        {
+            self.0 = rest;
+            return Some(day);
+        }
+        self.loose_date()
+    }
+
+    fn loose_date(&mut self) -> Option<i64> {
         let year = self.number(4, 4)?;
         let separated = self.eat(b"-/.");
         let fewest = if separated { 1 } else { 2 };
@@ -141,17 +206,31 @@ impl Digits<'_> {
         if !self.eat(b" T") {
             return zone.to_utc(day * SECONDS_PER_DAY).checked_mul(ticks_per_second);
         }
-        let hour = self.number(1, 2).filter(|&hour| hour < 24 && self.eat(b":"))?;
-        let minute = self.number(2, 2).filter(|&minute| minute < 60)?;
-        let second = if self.eat(b":") { self.number(2, 2).filter(|&second| second <= 60)? } else { 0 };
+        let second = self.second_of_day()?;
         let mut fraction = 0;
         if self.eat(b".") {
             fraction = (0..scale).fold(0, |sum, _| sum * 10 + i64::from(self.number(1, 1).unwrap_or(0)));
             while self.number(1, 9).is_some() {}
         }
-        let local = day * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60 + second);
+        let local = day * SECONDS_PER_DAY + i64::from(second);
         let seconds = if self.0.is_empty() { zone.to_utc(local) } else { local - self.utc_offset()? };
         seconds.checked_mul(ticks_per_second)?.checked_add(fraction)
+    }
+
+    #[inline]
+    fn second_of_day(&mut self) -> Option<u32> {
+        let (hour, minute, second) = match *self.0 {
+            [a, b, b':', c, d, b':', e, f, ref rest @ ..] => {
+                let [_, hour, minute, second] = two_digit_numbers([b'0', b'0', a, b, c, d, e, f])?;
+                self.0 = rest;
+                (hour, minute, second)
+            }
+            _ => {
+                let (hour, minute) = (self.number(1, 2).filter(|_| self.eat(b":"))?, self.number(2, 2)?);
+                (hour, minute, if self.eat(b":") { self.number(2, 2)? } else { 0 })
+            }
+        };
+        (hour < 24 && minute < 60 && second <= 60).then_some(hour * 3600 + minute * 60 + second)
     }
 
     fn utc_offset(&mut self) -> Option<i64> {
@@ -174,14 +253,19 @@ pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
 }
 
 /// The shortest digits that read back exactly. As in ClickHouse, sizes from 1e-6 to below 1e21 have no exponent.
-pub fn write_float<T: ryu::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
-    let mut buffer = ryu::Buffer::new();
+pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
+    let mut buffer = zmij::Buffer::new();
     let shortest = if number.into().is_nan() { "nan" } else { buffer.format(number) };
-    let plain =
-        shortest.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?)));
-    let Some((mantissa, exponent @ -6..=20)) = plain else {
+    let has_exponent = super::find(shortest.as_bytes(), |byte| byte == b'e');
+    let scientific = has_exponent.and_then(|at| Some((&shortest[..at], shortest[at + 1..].parse::<i32>().ok()?)));
+    let Some((mantissa, exponent)) = scientific else {
         return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());
     };
+    if !(-6..=20).contains(&exponent) {
+        out.extend_from_slice(mantissa.as_bytes());
+        out.push(b'e');
+        return write_integer(exponent, out);
+    }
     let digits = mantissa.bytes().filter(u8::is_ascii_digit);
     out.extend(mantissa.starts_with('-').then_some(b'-'));
     if exponent < 0 {
@@ -195,11 +279,20 @@ pub fn write_float<T: ryu::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
 
 /// Without trailing zeros, as ClickHouse prints by default.
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
-    let unit = 10u128.pow(scale.into());
-    out.extend((unscaled < 0).then_some(b'-'));
-    write_integer(unscaled.unsigned_abs() / unit, out);
-    let fraction = unscaled.unsigned_abs() % unit;
-    if fraction != 0 {
+    let (magnitude, unit) = (unscaled.unsigned_abs(), POWERS_OF_TEN[usize::from(scale)] as u128);
+    if unscaled < 0 {
+        out.push(b'-');
+    }
+    match (u64::try_from(magnitude), u64::try_from(unit)) {
+        (Ok(magnitude), Ok(unit)) => write_fraction(magnitude / unit, magnitude % unit, scale, out),
+        _ => write_fraction(magnitude / unit, magnitude % unit, scale, out),
+    }
+}
+
+#[inline]
+fn write_fraction<T: itoa::Integer + Default + PartialEq>(whole: T, fraction: T, scale: u8, out: &mut Vec<u8>) {
+    write_integer(whole, out);
+    if fraction != T::default() {
         out.push(b'.');
         write_padded(fraction, scale.into(), out);
         while out.pop_if(|digit| *digit == b'0').is_some() {}
@@ -210,24 +303,28 @@ pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
 pub fn write_padded(number: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number);
-    out.extend((digits.len()..width).map(|_| b'0').chain(digits.bytes()));
+    (digits.len()..width).for_each(|_| out.push(b'0'));
+    out.extend_from_slice(digits.as_bytes());
 }
 
 pub fn write_date(day: i64, out: &mut Vec<u8>) {
     let date = date_of(day);
-    write_padded(date.year(), 4, out);
-    write_pair(b'-', date.month(), out);
-    write_pair(b'-', date.day(), out);
+    match u32::try_from(date.year()) {
+        Ok(year @ ..=9999) => out.extend_from_slice([two_digits(year / 100), two_digits(year % 100)].as_flattened()),
+        _ => write_padded(date.year(), 4, out),
+    }
+    let ([a, b], [c, d]) = (two_digits(date.month()), two_digits(date.day()));
+    out.extend_from_slice(&[b'-', a, b, b'-', c, d]);
 }
 
+#[inline]
 pub fn write_date_time(ticks: i64, scale: u8, zone: TimeZone, out: &mut Vec<u8>) {
     let ticks_per_second = 10i64.pow(scale.into());
     let local = zone.to_local(ticks.div_euclid(ticks_per_second));
     let second = local.rem_euclid(SECONDS_PER_DAY) as u32;
     write_date(local.div_euclid(SECONDS_PER_DAY), out);
-    write_pair(b' ', second / 3600, out);
-    write_pair(b':', second / 60 % 60, out);
-    write_pair(b':', second % 60, out);
+    let [[a, b], [c, d], [e, f]] = [second / 3600, second / 60 % 60, second % 60].map(two_digits);
+    out.extend_from_slice(&[b' ', a, b, b':', c, d, b':', e, f]);
     if scale > 0 {
         out.push(b'.');
         write_padded(ticks.rem_euclid(ticks_per_second), scale.into(), out);
@@ -235,8 +332,8 @@ pub fn write_date_time(ticks: i64, scale: u8, zone: TimeZone, out: &mut Vec<u8>)
 }
 
 #[inline]
-fn write_pair(separator: u8, number: u32, out: &mut Vec<u8>) {
-    out.extend_from_slice(&[separator, b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]);
+fn two_digits(number: u32) -> [u8; 2] {
+    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
 }
 
 /// Turns a UUID's bytes as written into its bytes as held, and back.

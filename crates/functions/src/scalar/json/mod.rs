@@ -60,11 +60,13 @@ pub(super) fn register(all: &mut Registry) {
     });
     all.add("toJSONString", |call| {
         call.expect(&[any])?;
-        let (ty, style) =
-            (call.ty(0).clone(), text::JsonStyle { zone: call.zone, escape_slashes: true, ..Default::default() });
+        let (ty, zone) = (call.ty(0).clone(), call.zone);
+        let style = text::Style::Json(text::JsonStyle { escape_slashes: true, ..Default::default() });
         Ok(Kernel::new(String, move |args, rows| {
+            let values = args[0].clone().into_array(rows)?;
+            let print = style.printer(&ty, &values, zone, b"null");
             build_strings(rows, |row, out| {
-                style.value(&ty, &args[0].value(row), out);
+                print(row, out);
                 Ok(())
             })
         }))

@@ -44,7 +44,7 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "enable_scalar_subquery_optimization", "enable_unaligned_array_join", "enable_vertical_final", "grace_hash_join_*",
     "group_by_two_level_threshold*", "http_connection_timeout",
     "http_max_*", "http_receive_timeout", "http_send_timeout", "http_wait_end_of_query", "http_zlib_compression_level",
-    "insert_keeper_*", "insert_quorum*", "interactive_delay", "join_algorithm",
+    "ignore_on_cluster_for_replicated_*", "insert_keeper_*", "insert_quorum*", "interactive_delay", "join_algorithm",
     "joined_subquery_requires_alias", "lightweight_deletes_sync", "local_filesystem_read_*", "lock_acquire_timeout",
     "log_processors_profiles", "log_profile_events", "log_queries_*", "log_query_*", "low_cardinality_*", "max_ast_elements",
     "max_bytes_before_*", "max_bytes_ratio_before_*", "max_compress_block_size",

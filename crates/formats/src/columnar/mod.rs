@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, ListArray, MapArray, NullArray, RecordBatch,
-    StructArray,
+    StructArray, UInt32Array,
 };
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Int64Type, TimeUnit};
@@ -175,9 +175,8 @@ pub fn import(field: &ArrowField, values: &ArrayRef, wanted: Option<&DataType>) 
             let wide = cast(values, &Arrow::Decimal128(MAX_DECIMAL_PRECISION, scale))?;
             (ty.clone(), cast(&relabelled(&wide, Arrow::Decimal128(MAX_DECIMAL_PRECISION, 0))?, &ty.to_arrow())?)
         }
-        Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View | Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView => {
-            simple(T::String)?
-        }
+        Arrow::Utf8View => (T::String, Arc::new(values.as_string_view().clone().to_binary_view()) as ArrayRef),
+        Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView => simple(T::String)?,
         Arrow::FixedSizeBinary(size @ 1..) => {
             let is_uuid = wanted.map(T::base) == Some(&T::Uuid)
                 || field.metadata().get(EXTENSION).is_some_and(|name| name == UUID_EXTENSION);
@@ -204,11 +203,10 @@ pub fn import(field: &ArrowField, values: &ArrayRef, wanted: Option<&DataType>) 
                 None => cast(values, &Arrow::List(member.clone()))?.as_list().clone(),
             };
             // Taking every row leaves nothing under a NULL, which then reads as an empty array.
-            let lists = arrow::compute::take(
-                &lists,
-                &arrow::array::UInt32Array::from_iter_values(0..lists.len() as u32),
-                None,
-            )?;
+            let lists: ArrayRef = match lists.null_count() {
+                0 => Arc::new(lists),
+                _ => arrow::compute::take(&lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?,
+            };
             let (member, members) =
                 import(member, lists.as_list::<i32>().values(), wanted.and_then(T::element).as_ref())?;
             let ty = match &member {

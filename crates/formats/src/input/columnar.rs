@@ -17,6 +17,9 @@ use crate::columnar::{Batches, import, parquet, unreadable};
 use crate::format::Family;
 use crate::{Format, Limits, Options};
 
+/// Room for this much of a message is set aside at once. Its pages are touched only as the bytes come.
+const TRUSTED_BODY_BYTES: usize = 64 << 20;
+
 pub struct Reader<'a> {
     batches: Batches<'a>,
     /// For each of the input's columns, the table's that it fills.
@@ -45,13 +48,14 @@ fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Takes memory only as bytes come, whatever length was claimed.
+fn read_onto(bytes: &mut Vec<u8>, input: &mut impl Read, length: u64) -> Result<()> {
+    let is_whole = input.take(length).read_to_end(bytes)? as u64 == length;
+    if is_whole { Ok(()) } else { Err(unreadable("it ends too early")) }
+}
+
 fn exactly(input: &mut impl Read, length: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if input.take(length).read_to_end(&mut bytes)? as u64 == length {
-        Ok(bytes)
-    } else {
-        Err(unreadable("it ends too early"))
-    }
+    read_onto(&mut bytes, input, length).map(|()| bytes)
 }
 
 /// One message of an Arrow stream, with its framing and its body.
@@ -73,7 +77,10 @@ fn message(input: &mut Box<dyn BufRead + '_>, limits: &Limits) -> Result<Option<
     if parsed.bodyLength() as usize > limits.block_bytes {
         return Err(limits.block_is_too_large());
     }
-    let body = exactly(input, parsed.bodyLength() as u64)?;
+    let mut message = [&framing[..], &head].concat();
+    message.reserve(TRUSTED_BODY_BYTES.min(parsed.bodyLength() as usize));
+    read_onto(&mut message, input, parsed.bodyLength() as u64)?;
+    let body = &message[framing.len() + head.len()..];
     let batch = parsed.header_as_record_batch().or_else(|| parsed.header_as_dictionary_batch()?.data());
     let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
     // What a compressed buffer claims to hold is set aside on its word.
@@ -87,7 +94,7 @@ fn message(input: &mut Box<dyn BufRead + '_>, limits: &Limits) -> Result<Option<
     if total > limits.block_bytes {
         return Err(limits.block_is_too_large());
     }
-    Ok(Some(Buffer::from_vec([framing, head, body].concat())))
+    Ok(Some(Buffer::from_vec(message)))
 }
 
 pub fn declared_fields(format: Format, input: Box<dyn BufRead + '_>) -> Result<Vec<Field>> {

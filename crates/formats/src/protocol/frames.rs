@@ -10,6 +10,7 @@
 use std::io::{self, BufRead, Read};
 
 use pando_types::{Result, error, fail};
+use rayon::prelude::*;
 
 use crate::Limits;
 use crate::binary::ReadExt;
@@ -30,16 +31,19 @@ fn checksum(frame: &[u8]) -> [u8; 16] {
 }
 
 pub fn write_frames(bytes: &[u8], method: Method, out: &mut Vec<u8>) -> Result<()> {
-    for plain in bytes.chunks(WRITTEN_FRAME_BYTES) {
+    let frame = |plain: &[u8]| -> Result<Vec<u8>> {
         let payload = match method {
             Method::None => plain.to_vec(),
             Method::Lz4 => lz4_flex::block::compress(plain),
             Method::Zstd => zstd::bulk::compress(plain, 1)?,
         };
         let sizes = [HEADER_BYTES + payload.len(), plain.len()].map(|size| (size as u32).to_le_bytes());
-        let frame = [&[method as u8][..], sizes.as_flattened(), &payload].concat();
+        Ok([&[method as u8][..], sizes.as_flattened(), &payload].concat())
+    };
+    // A single frame is made on this thread.
+    for frame in bytes.par_chunks(WRITTEN_FRAME_BYTES).map(frame).collect::<Result<Vec<_>>>()? {
         out.extend(checksum(&frame));
-        out.extend(frame);
+        out.extend_from_slice(&frame);
     }
     Ok(())
 }

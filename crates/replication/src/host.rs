@@ -21,6 +21,8 @@ use crate::table::Table;
 const FETCHES: usize = 8;
 /// Slots for merges beyond those that large ones can take, so that small parts never pile up behind them.
 const SMALL_MERGES: usize = 4;
+/// What a large merge takes on one core. With less than this for each core, fewer of them run at once.
+const LARGE_MERGE_MEMORY: usize = 256 << 20;
 
 /// The clock, chance and threads. Pauses and timeouts use Tokio's clock, which a test can stop.
 pub trait Environment: Send + Sync {
@@ -123,7 +125,7 @@ impl Host {
             counters: Counters::default(),
             fetches: Semaphore::new(FETCHES),
             merges: Semaphore::new(cores + SMALL_MERGES),
-            large_merges: Semaphore::new(cores),
+            large_merges: Semaphore::new((config.tuning.merge_bytes / LARGE_MERGE_MEMORY).clamp(1, cores)),
             blocks: Arc::new(Semaphore::new(cores)),
             config,
         })

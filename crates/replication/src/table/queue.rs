@@ -18,8 +18,8 @@ use crate::names::{PartId, PartName};
 /// The pause before a failed job is tried again doubles from the first to the second.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
-/// Sources from which a merge counts as large, and takes one of the slots that there is one of for each core.
-const LARGE_MERGE_BYTES: u64 = 16 << 20;
+/// Bytes before encoding from which a merge counts as large, and takes one of the few slots for those.
+const LARGE_MERGE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Way {
@@ -217,7 +217,7 @@ impl Table {
         let sources = |inner: &Inner| {
             Option::<Vec<_>>::from_iter(record.sources.iter().map(|source| inner.sound(source.id).cloned()))
         };
-        let bytes: u64 = self.look(sources).iter().flatten().map(|part| part.bytes()).sum();
+        let bytes: u64 = self.look(sources).iter().flatten().map(|part| part.uncompressed_bytes()).sum();
         let _large = if bytes >= LARGE_MERGE_BYTES { Some(self.host.large_merges.acquire().await) } else { None };
         let _slot = self.host.merges.acquire().await;
         let inputs = self.look(|inner| {

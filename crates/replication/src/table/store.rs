@@ -201,8 +201,12 @@ impl Table {
             let part = match record.recipe.and_then(|recipe| Some((recipe.schema, recipe.merge?))) {
                 Some((schema, kind)) => {
                     let schema = CompiledSchema::new((*schema).clone(), expressions.clone())?;
-                    let options =
-                        MergeOptions { time: record.created, deduplicate: kind.deduplicate, cleanup: kind.cleanup };
+                    let options = MergeOptions {
+                        time: record.created,
+                        deduplicate: kind.deduplicate,
+                        cleanup: kind.cleanup,
+                        memory: Some(table.host.config.tuning.merge_bytes),
+                    };
                     pando_storage::merge(&place, &schema, &sources, &options, &cancel)?
                 }
                 None => pando_storage::mutate(&place, expressions, &sources[0], &steps, &cancel)?,

@@ -22,6 +22,9 @@ use crate::rows::{Arranged, Rows, filter, patch};
 use crate::sort::{Given, SortKey};
 use crate::{Column, CompiledSchema, Part, Place, SnapshotPart};
 
+/// A slice is held as its sources' blocks, in its new order, and at each step of encoding.
+const COPIES_OF_A_SLICE: u64 = 5;
+
 #[derive(Clone, Debug, Default)]
 pub struct MergeOptions {
     /// The Unix time that TTLs are compared with, and that `now()` gives in a default.
@@ -30,6 +33,8 @@ pub struct MergeOptions {
     pub deduplicate: Option<Vec<String>>,
     /// Drops the rows that a `ReplacingMergeTree` has marked as deleted.
     pub cleanup: bool,
+    /// Bytes for the slices that are worked on at once. It changes only how many cores are used.
+    pub memory: Option<usize>,
 }
 
 /// Merges parts of one partition, given oldest first. The result is not synced, and may have no rows.
@@ -45,8 +50,11 @@ pub fn merge(
     };
     let schema = schema.at_time(options.time)?;
     let identity = options.deduplicate.as_ref().map(|names| schema.deduplication_columns(names)).transpose()?;
-    let rows = parts.iter().map(|part| part.rows()).sum();
-    let shape = Shape::new(&schema, rows, parts.iter().map(|part| part.uncompressed_bytes()).sum(), false);
+    let rows: u64 = parts.iter().map(|part| part.rows()).sum();
+    let bytes: u64 = parts.iter().map(|part| part.uncompressed_bytes()).sum();
+    let shape = Shape::new(&schema, rows, bytes, false);
+    let slice_bytes = (bytes / rows.max(1)).max(1) * shape.block_rows as u64 * COPIES_OF_A_SLICE;
+    let at_once = options.memory.map_or(usize::MAX, |memory| memory / slice_bytes as usize);
     let source = |part: &Arc<Part>| {
         let part = SnapshotPart { part: part.clone(), name: String::new(), mutations: Vec::new() };
         Source::new(&schema, part, true).map(|source| (source, None))
@@ -58,7 +66,7 @@ pub fn merge(
     let encoder = StripeEncoder::new(&schema, shape, Some(options.time));
     let mut writer = PartWriter::beside(&parts[0], place, shape.file_per_column)?;
     writer.declare_all(&schema)?;
-    writer.append_each(&slices, rows, cancel, |slice| {
+    writer.append_each(&slices, rows, at_once, cancel, |slice| {
         let mut rows = slice.open(Purpose::Merge { cleanup: options.cleanup })?;
         if let Some(identity) = &identity {
             deduplicate(&mut rows, identity)?;

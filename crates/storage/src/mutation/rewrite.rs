@@ -72,7 +72,7 @@ pub fn mutate(
             }
         }
     }
-    writer.append_each(&blocks, part.rows(), cancel, |block| rewrite.stripe(block))?;
+    writer.append_each(&blocks, part.rows(), usize::MAX, cancel, |block| rewrite.stripe(block))?;
     writer.finish()
 }
 

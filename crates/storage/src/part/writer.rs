@@ -263,17 +263,20 @@ impl PartWriter {
         source.link_file(&stream_file(id), &self.place.path)
     }
 
-    /// Makes a stripe of each item and appends it. Items are taken a few at a time, which bounds the memory in use, and
-    /// one lot is written while the next is encoded.
+    /// Makes a stripe of each item and appends it. Items are taken one for each core and at most `at_once`, which bounds
+    /// the memory in use, and one lot is written while the next is encoded.
     pub fn append_each<T: Sync>(
         &mut self,
         items: &[T],
         rows: u64,
+        at_once: usize,
         cancel: &AtomicBool,
         encode: impl Fn(&T) -> Result<Stripe> + Sync,
     ) -> Result<()> {
         let mut ready = Vec::new();
-        for lot in items.chunks(if rows < PARALLEL_ROWS as u64 { 1 } else { rayon::current_num_threads() }) {
+        for lot in
+            items.chunks(if rows < PARALLEL_ROWS as u64 { 1 } else { at_once.clamp(1, rayon::current_num_threads()) })
+        {
             check_cancelled(cancel)?;
             let encode_lot = || map_in_parallel(rows as usize, lot, &encode);
             let append_ready = || ready.drain(..).try_for_each(|stripe| self.append(stripe));

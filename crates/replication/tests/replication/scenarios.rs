@@ -1,5 +1,6 @@
 //! One race or recovery each, told step by step.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -354,20 +355,28 @@ fn a_peer_that_has_restarted_is_not_believed_before_it_has_reached_the_log() {
 
 #[test]
 fn optimize_final_waits_for_a_merge_that_is_under_way_and_rewrites_a_finished_one() {
-    with_a_pair(async |world| {
-        (0..2).for_each(|node| world.table(node).set_running(Activity::Merges, false));
-        for id in 0..6 {
-            insert(world, 0, Insert::of(&[id * 2])).await.unwrap();
-        }
-        let leader = (0..2).map(|node| world.table(node)).find(|table| table.replica_status().is_leader).unwrap();
-        leader.set_running(Activity::Merges, true);
-        while leader.queue().is_empty() {
-            sleep(Duration::from_micros(1)).await;
-        }
-        for level in [1, 2] {
-            assert!(leader.optimize(&Optimize { is_final: true, ..Optimize::default() }).await.unwrap());
-            let active = leader.parts().into_iter().filter(|part| part.active);
-            assert_eq!(Vec::from_iter(active.map(|part| part.name.level)), [level]);
-        }
-    });
+    let caught_under_way = Cell::new(0);
+    for seed in 0..8 {
+        // A lone replica has no peer to catch up with first, during which the merge could finish.
+        world::run(seed, async |world| {
+            world.create(0..1, 1).await;
+            let table = world.table(0);
+            let levels = || Vec::from_iter(table.parts().iter().filter(|part| part.active).map(|part| part.name.level));
+            table.set_running(Activity::Merges, false);
+            for id in 0..6 {
+                insert(world, 0, Insert::of(&[id * 2])).await.unwrap();
+            }
+            table.set_running(Activity::Merges, true);
+            while table.queue().is_empty() && levels() != [1] {
+                sleep(Duration::from_millis(1)).await;
+            }
+            let is_under_way = levels() != [1];
+            caught_under_way.update(|count| count + u32::from(is_under_way));
+            for level in if is_under_way { [1, 2] } else { [2, 3] } {
+                assert!(table.optimize(&Optimize { is_final: true, ..Optimize::default() }).await.unwrap());
+                assert_eq!(levels(), [level]);
+            }
+        });
+    }
+    assert!(caught_under_way.get() > 0);
 }

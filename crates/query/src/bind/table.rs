@@ -256,7 +256,9 @@ impl Binder {
             virtuals.extend([("_part", text.clone()), ("_partition_id", text)]);
         }
         let (Scope { mut columns, .. }, mut stored) = self.table_scope(&table.columns, qualifiers.clone());
-        columns.retain(|own| !table.columns.iter().any(|column| column.is_ephemeral() && column.name == own.name));
+        for ephemeral in table.columns.iter().filter(|column| column.is_ephemeral()) {
+            columns.retain(|own| own.name != ephemeral.name);
+        }
         let qualifiers = Rc::from(qualifiers);
         for (name, ty) in
             virtuals.into_iter().filter(|(name, _)| table.columns.iter().all(|column| column.name != *name))

@@ -186,6 +186,14 @@ impl Blocks {
         }
     }
 
+    /// A copy that is right for these partitions, of which the table may have thousands more.
+    pub fn for_partitions<'a>(&self, partitions: impl Iterator<Item = &'a String>) -> Blocks {
+        match self {
+            Blocks::PerPartition(_) => Blocks::PerPartition(partitions.map(|id| (id.clone(), self.next(id))).collect()),
+            Blocks::Shared(next) => Blocks::Shared(*next),
+        }
+    }
+
     pub fn take(&mut self, partition: &str) -> u64 {
         let block = self.next(partition);
         self.mark_used(partition, block);

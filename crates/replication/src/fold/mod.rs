@@ -158,7 +158,7 @@ impl State {
             }
             Change::Cancel { name } => {
                 self.parts.entry(name.clone()).and_modify(|part| part.recipe = None);
-                self.update_holders(|_| {});
+                self.update_holders(|_| false, |_| {});
             }
             Change::Mutation(mutation) => self.start_mutation(mutation),
             Change::Kill { number } => {
@@ -169,7 +169,10 @@ impl State {
             Change::Drop { parts, forget_inserts } => {
                 self.take(parts);
                 if *forget_inserts {
-                    self.ledger.release(|block| parts.iter().any(|part| block.is_in(part)), false);
+                    let ends =
+                        BTreeMap::from_iter(parts.iter().map(|part| ((part.partition.clone(), part.last), part)));
+                    let around = |block: &Block| ends.range((block.partition.clone(), block.number)..).next();
+                    self.ledger.release(|block| around(block).is_some_and(|(_, part)| block.is_in(part)), false);
                 }
             }
             Change::Detach { parts } => {
@@ -183,9 +186,14 @@ impl State {
                 }
             }
             Change::DropDetached { parts } => self.detached.retain(|name, _| !parts.contains(name)),
-            Change::Holds { parts } => self.update_holders(|part| part.add_holder(author, parts)),
+            Change::Holds { parts } => {
+                let parts = BTreeSet::from_iter(parts.iter().copied());
+                self.update_holders(|id| parts.contains(&id), |part| part.add_holder(author, &parts))
+            }
             Change::Lacks { parts } => {
-                self.update_holders(|part| part.remove_holder(author, &|id| parts.contains(&id)))
+                let parts = BTreeSet::from_iter(parts);
+                let is_lacked = |id| parts.contains(&id);
+                self.update_holders(is_lacked, |part| part.remove_holder(author, &is_lacked))
             }
         }
     }
@@ -230,12 +238,15 @@ impl State {
         let Some(Member { disk, progress, .. }) = member else { return };
         push_bounded(&mut self.past_writers, progress.writer);
         if !self.has_disk(disk) {
-            self.update_holders(|part| part.remove_holder(disk, &|_| true));
+            self.update_holders(|_| true, |part| part.remove_holder(disk, &|_| true));
         }
     }
 
-    /// Applies `update` to every tree. Parts that it leaves out of reach fall back to what survives of their sources.
-    fn update_holders(&mut self, update: impl Fn(&mut PartRecord)) {
+    /// Applies `update` to the trees that have a part which it `concerns`. Parts that are out of reach afterwards fall
+    /// back to what survives of their sources.
+    fn update_holders(&mut self, concerns: impl Fn(PartId) -> bool, update: impl Fn(&mut PartRecord)) {
+        let may_change =
+            |record: &PartRecord| concerns(record.id) || record.recipe.is_none() && record.holders.is_empty();
         let mut given_up = Vec::new();
         let mut settle = |mut part: PartRecord| {
             let before: Vec<_> = part
@@ -251,8 +262,9 @@ impl State {
             }
             left
         };
-        let parts = std::mem::take(&mut self.parts).into_values().flat_map(&mut settle);
-        self.parts = parts.map(|part| (part.name.clone(), part)).collect();
+        let changing = self.parts.extract_if(.., |_, root| root.has_in_tree(&may_change));
+        let settled = Vec::from_iter(changing.flat_map(|(_, root)| settle(root)));
+        self.parts.extend(settled.into_iter().map(|part| (part.name.clone(), part)));
         for (part, schema) in std::mem::take(&mut self.detached).into_values() {
             self.detached.extend(settle(part).into_iter().map(|part| (part.name.clone(), (part, schema.clone()))));
         }
@@ -266,6 +278,13 @@ impl State {
     /// The active and the detached parts.
     pub fn roots(&self) -> impl Iterator<Item = &PartRecord> {
         self.parts.values().chain(self.detached.values().map(|(part, _)| part))
+    }
+
+    /// What the log says of a part now, if it still lists it.
+    pub fn current(&self, record: &PartRecord) -> Option<&PartRecord> {
+        let roots = self.parts.get(&record.name).into_iter().chain(self.partition(&record.name.partition));
+        let roots = roots.chain(self.detached.values().map(|(root, _)| root));
+        roots.flat_map(PartRecord::tree).find(|listed| listed.id == record.id)
     }
 
     pub fn has_disk(&self, disk: Id) -> bool {

@@ -87,7 +87,11 @@ impl PartRecord {
         })
     }
 
-    pub(super) fn add_holder(&mut self, disk: Id, parts: &[PartId]) {
+    pub(super) fn has_in_tree(&self, wanted: &impl Fn(&PartRecord) -> bool) -> bool {
+        wanted(self) || self.sources.iter().any(|source| source.has_in_tree(wanted))
+    }
+
+    pub(super) fn add_holder(&mut self, disk: Id, parts: &BTreeSet<PartId>) {
         if parts.contains(&self.id) {
             self.remove_holder(disk, &|_| true);
             self.holders.insert(disk);

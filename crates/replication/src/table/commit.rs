@@ -320,7 +320,9 @@ fn draft(
     shared: &Shared,
 ) -> Option<Vec<Change>> {
     let (mut adds, mut inserts) = (Vec::new(), Vec::new());
-    let (mut numbers, mut added) = (inner.state.blocks.clone(), BTreeMap::new());
+    let parts = writes(members).flat_map(|(_, write)| write.rows.parts()).chain(shared.iter().map(|(part, _)| part));
+    let (mut numbers, mut added) =
+        (inner.state.blocks.for_partitions(parts.map(|part| &part.partition)), BTreeMap::new());
     let mut block_of = |part: &StagedPart| {
         let number = *added.entry(part.id).or_insert_with(|| {
             let (change, number) = part.add(&mut numbers);

@@ -69,8 +69,9 @@ impl Table {
                 continue;
             }
             // A user may be waiting for a mutation, so that cuts the pause short.
-            let rewritable = |inner: &Inner| self.may_plan(inner) && !mutation_changes(inner).is_empty();
-            if timeout(PLANNING_PAUSE, self.changed.until(|| self.look(rewritable).then_some(()))).await.is_err() {
+            let rewritable =
+                |inner: &mut Inner| Ok((self.may_plan(inner) && !mutation_changes(inner).is_empty()).then_some(()));
+            if timeout(PLANNING_PAUSE, self.wait_for(rewritable)).await.is_err() {
                 let _ = timeout(IDLE_PAUSE, changed).await;
             }
         }
@@ -136,7 +137,8 @@ impl Table {
                     .find(|root| schema.as_ref().is_ok_and(|schema| has_expired_rows(inner, schema, root, now)))
                     .map(|root| vec![root.name.clone()])
             };
-            best_merge(inner, &roots, &self.host, Urgency::Background).or_else(expired)
+            let best = || best_merge(inner, &roots, &self.host, Urgency::Background);
+            (roots.len() > 1).then(best).flatten().or_else(expired)
         });
         chosen.take(room).collect()
     }
@@ -302,7 +304,7 @@ fn mutated_name(inner: &Inner, root: &PartRecord) -> Option<PartName> {
 }
 
 fn mutation_changes(inner: &Inner) -> Vec<(PartName, PartName)> {
-    let held = inner.state.parts.values().filter(|root| inner.sound(root.id).is_some());
+    let held = inner.state.parts.values().filter(|root| !root.pending.is_empty() && inner.sound(root.id).is_some());
     held.filter_map(|root| Some((root.name.clone(), mutated_name(inner, root)?))).take(PARTS_PER_ENTRY).collect()
 }
 

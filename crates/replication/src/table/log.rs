@@ -179,7 +179,8 @@ impl Table {
         if !changes.iter().any(|change| matches!(change, Change::Join { .. })) {
             self.check_member(&inner.state)?;
         }
-        let reports = self.reports(inner);
+        // Comparing the disk with the state goes through every part, which an insert should not wait for.
+        let reports = if changes.is_empty() { self.reports(inner) } else { Some(self.answers(inner)) };
         if changes.is_empty() && ddl.is_none() && reports.is_none() {
             return Ok(None);
         }

@@ -60,6 +60,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Between looks at something that only a person can put right.
 const LONG_PAUSE: Duration = Duration::from_secs(2);
 
+/// For each part, between two looks that go through all of them. It keeps their share of a core the same at any size.
+const PAUSE_PER_PART: Duration = Duration::from_micros(10);
+
 pub struct TableConfig {
     /// `database.table`, for messages.
     pub name: String,
@@ -350,11 +353,24 @@ impl Table {
 
     /// Looks at each change until `look` finds something, or fails once the table is closed.
     async fn wait_for<T>(&self, mut look: impl FnMut(&mut Inner) -> Result<Option<T>>) -> Result<T> {
-        self.changed
-            .until(
-                || if self.is_closed() { Some(Err(self.closed())) } else { look(&mut self.inner.lock()).transpose() },
-            )
-            .await
+        loop {
+            let changed = self.changed.next();
+            if self.is_closed() {
+                return Err(self.closed());
+            }
+            if let Some(found) = look(&mut self.inner.lock())? {
+                return Ok(found);
+            }
+            tokio::join!(changed, self.let_changes_gather());
+        }
+    }
+
+    async fn let_changes_gather(&self) {
+        let pause = PAUSE_PER_PART * self.look(|inner| inner.local.len().max(inner.state.parts.len())) as u32;
+        // A shorter sleep would be rounded up to this.
+        if pause >= Duration::from_millis(1) {
+            sleep(pause).await;
+        }
     }
 
     fn position(&self) -> u64 {

@@ -3,7 +3,7 @@
 //! It is worked out afresh from those two at every change, so there is nothing to store, and nothing to get out of step
 //! after a crash. A part is made from its sources when they are all here, and otherwise fetched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -110,7 +110,9 @@ impl Table {
     pub(super) async fn work(self: Arc<Self>) {
         loop {
             let changed = self.changed.next();
-            match self.start_due_jobs() {
+            let retry_at = self.start_due_jobs();
+            self.let_changes_gather().await;
+            match retry_at {
                 Some(retry_at) => drop(timeout_at(retry_at, changed).await),
                 None => changed.await,
             }
@@ -133,7 +135,10 @@ impl Table {
             }
         }
         let Inner { queue, state, .. } = &mut *inner;
-        queue.failures.retain(|(id, _), _| state.roots().flat_map(PartRecord::tree).any(|record| record.id == *id));
+        if !queue.failures.is_empty() {
+            let listed = BTreeSet::from_iter(state.roots().flat_map(PartRecord::tree).map(|record| record.id));
+            queue.failures.retain(|(id, _), _| listed.contains(id));
+        }
         queue.failures.values().map(|failure| failure.retry_at).filter(|retry_at| *retry_at > now).min()
     }
 
@@ -200,11 +205,9 @@ impl Table {
 
     async fn run_job(self: &Arc<Self>, record: PartRecord, way: Way) -> Result<()> {
         // While a job waits for its slot, its part may be replaced or dropped. Then it has nothing to do.
-        let is_listed =
-            |inner: &Inner| inner.state.roots().flat_map(PartRecord::tree).any(|listed| listed.id == record.id);
         if way == Way::Fetch {
             let _slot = self.host.fetches.acquire().await;
-            if self.look(is_listed) {
+            if self.look(|inner| inner.state.current(&record).is_some()) {
                 let (fetched, counters) =
                     (self.fetch(record.id, &record.name, &record.holders).await, self.host.counters());
                 if fetched.is_ok() { &counters.fetches } else { &counters.failed_fetches }.fetch_add(1, Relaxed);
@@ -221,7 +224,7 @@ impl Table {
         let _large = if bytes >= LARGE_MERGE_BYTES { Some(self.host.large_merges.acquire().await) } else { None };
         let _slot = self.host.merges.acquire().await;
         let inputs = self.look(|inner| {
-            let current = inner.state.roots().flat_map(PartRecord::tree).find(|listed| listed.id == record.id)?;
+            let current = inner.state.current(&record)?;
             current.recipe.as_ref()?;
             Some((sources(inner)?, inner.state.steps(&current.sources[0].pending, &record.name.partition)))
         });

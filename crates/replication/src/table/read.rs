@@ -169,8 +169,15 @@ impl Table {
 
 /// The local parts that hold the rows of the chosen ones, if they are all here.
 pub(super) fn resolve(inner: &Inner, chosen: impl Fn(&PartName) -> bool, tolerance: Tolerance) -> Option<Vec<Pinned>> {
-    let mut found = Vec::with_capacity(inner.state.parts.len());
-    let mut roots = inner.state.parts.values().filter(|root| chosen(&root.name));
+    resolve_roots(inner, inner.state.parts.values().filter(|root| chosen(&root.name)), tolerance)
+}
+
+pub(super) fn resolve_roots<'a>(
+    inner: &Inner,
+    mut roots: impl Iterator<Item = &'a PartRecord>,
+    tolerance: Tolerance,
+) -> Option<Vec<Pinned>> {
+    let mut found = Vec::new();
     roots.all(|root| find(inner, root, &[], tolerance, &mut found)).then_some(found)
 }
 

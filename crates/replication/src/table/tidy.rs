@@ -7,14 +7,14 @@ use std::time::Duration;
 use pando_types::Result;
 use tokio::time::{Instant, timeout};
 
-use super::read::{Tolerance, resolve};
+use super::read::{Tolerance, resolve_roots};
 use super::{Inner, Standing, Table};
 use crate::attempts::Fate;
 use crate::fold::{Change, PartRecord};
 use crate::names::{Id, PartId};
 use crate::ranges::Ranges;
 
-/// Reports gather for this long, and meanwhile ride on any other entry. It bounds how long an answer goes unnoted.
+/// Reports gather for this long, and meanwhile answers ride on any other entry. It bounds how long an answer goes unnoted.
 const GATHERING: Duration = Duration::from_millis(250);
 
 /// A busy table's state, with its window of inserts, is about a megabyte. The larger it is, the less often it is saved.
@@ -71,7 +71,18 @@ impl Table {
         reported.map(|()| all_gone)
     }
 
-    /// What the log should be told, if there is anything. An empty list still asks for an entry, for its progress.
+    /// Which of the table's inserts are known here to have been answered.
+    pub(super) fn answers(&self, inner: &Inner) -> Vec<Change> {
+        let mut answered = BTreeMap::<Id, Ranges>::new();
+        for attempt in
+            inner.state.ledger.open_attempts().filter(|attempt| self.host.attempts.fate(*attempt) == Fate::Answered)
+        {
+            answered.entry(attempt.initiator).or_default().insert(attempt.serial);
+        }
+        answered.into_iter().map(|(initiator, serials)| Change::Answered { initiator, serials }).collect()
+    }
+
+    /// All that the log should be told, if there is anything. An empty list still asks for an entry, for its progress.
     pub(super) fn reports(&self, inner: &Inner) -> Option<Vec<Change>> {
         let (mut gained, mut lost, mut listed) = (Vec::new(), Vec::new(), BTreeSet::new());
         for record in inner.state.roots().flat_map(|root| root.tree_for(self.disk)) {
@@ -82,14 +93,7 @@ impl Table {
                 _ => {}
             }
         }
-        let mut answered = BTreeMap::<Id, Ranges>::new();
-        for attempt in
-            inner.state.ledger.open_attempts().filter(|attempt| self.host.attempts.fate(*attempt) == Fate::Answered)
-        {
-            answered.entry(attempt.initiator).or_default().insert(attempt.serial);
-        }
-        let mut reports =
-            Vec::from_iter(answered.into_iter().map(|(initiator, serials)| Change::Answered { initiator, serials }));
+        let mut reports = self.answers(inner);
         reports.extend((!gained.is_empty()).then_some(Change::Holds { parts: gained }));
         reports.extend((!lost.is_empty()).then_some(Change::Lacks { parts: lost }));
 
@@ -106,9 +110,11 @@ impl Table {
             inner.state.roots().flat_map(|root| root.tree_for(self.disk)).map(|record: &PartRecord| record.id),
         );
         let others = inner.local.iter().filter(|(id, _)| !wanted.contains(id));
+        let mut is_here = BTreeMap::new();
         let disposals = others.filter_map(|(id, local)| {
-            let partition_is_here =
-                || resolve(inner, |name| name.partition == local.part.partition_id(), Tolerance::Damaged).is_some();
+            let partition = local.part.partition_id();
+            let look = || resolve_roots(inner, inner.state.partition(partition), Tolerance::Damaged).is_some();
+            let mut partition_is_here = || *is_here.entry(partition).or_insert_with(look);
             let disposal = match (local.standing, inner.state.may_be_added(*id)) {
                 (Standing::Stray, _) => Disposal::Detach,
                 (_, Some(true)) => return None,

@@ -125,7 +125,8 @@ class Clients:
 
     def __init__(self, node: Node, command: list[str], folder: Path) -> None:
         self.http, self.folder = node.client(), folder
-        self.driver = clickhouse_driver.Client(HOST, node.tcp_port)
+        # The driver converts times slowly unless the server names its zone as the client does, which only one may.
+        self.driver = clickhouse_driver.Client(HOST, node.tcp_port, settings={"use_client_time_zone": True})
         self.command = [*command, "--host", HOST, "--port", str(node.tcp_port), "--query"]
         self.debian = ["clickhouse-client", *self.command[len(command) :]]
 

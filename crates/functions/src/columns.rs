@@ -14,6 +14,15 @@ use crate::headroom::{check_column, check_copies};
 
 /// Strings up to this long are held inside their view.
 pub const INLINE_BYTES: usize = 12;
+/// For each length, the bits of that many bytes.
+const INLINE_MASKS: [u128; INLINE_BYTES + 1] = {
+    let (mut masks, mut length) = ([0; _], 0);
+    while length <= INLINE_BYTES {
+        masks[length] = (1 << (8 * length)) - 1;
+        length += 1;
+    }
+    masks
+};
 
 /// A column, or one value that stands for all its rows.
 ///
@@ -244,21 +253,31 @@ pub fn fill_nulls(array: &ArrayRef, replacement: &ArrayRef) -> Result<ArrayRef> 
 
 /// Builds a string column from what `write` appends for each row.
 pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<ArrayRef> {
-    let (mut views, mut bytes) = (Vec::with_capacity(rows), Vec::new());
+    let (mut ends, mut bytes) = (Vec::with_capacity(rows), Vec::new());
     for row in 0..rows {
-        let start = bytes.len();
         write(row, &mut bytes)?;
         if bytes.len() > i32::MAX as usize {
             fail!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB");
         }
         check_column(bytes.len())?;
-        views.push(make_view(&bytes[start..], 0, start as u32));
-        if bytes.len() - start <= INLINE_BYTES {
-            bytes.truncate(start);
-        }
+        ends.push(bytes.len() as u32);
     }
-    // SAFETY: `make_view` made each view from the bytes that now stand at its offset in the only buffer.
-    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), vec![Buffer::from_vec(bytes)], None) }))
+    // With room to read a whole view's worth at each start, making a view takes no branch on the length.
+    bytes.reserve_exact(size_of::<u128>());
+    bytes.extend([0; size_of::<u128>()]);
+    let (mut start, mut longest) = (0, 0);
+    let view = |end: u32| {
+        let head = u128::from_le_bytes(*bytes[start as usize..].first_chunk().unwrap_or(&[0; 16]));
+        let length = end - start;
+        let inline = head & INLINE_MASKS[INLINE_BYTES.min(length as usize)];
+        let outside = u128::from(head as u32) | u128::from(start) << 64;
+        (start, longest) = (end, longest.max(length));
+        u128::from(length) | std::hint::select_unpredictable(length as usize > INLINE_BYTES, outside, inline) << 32
+    };
+    let views: Vec<u128> = ends.into_iter().map(view).collect();
+    let buffers = Vec::from_iter((longest as usize > INLINE_BYTES).then(|| Buffer::from_vec(bytes)));
+    // SAFETY: a short view holds its bytes and then zeros. A long one holds its prefix and its place in the only buffer.
+    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
 }
 
 /// Strings as they are, and numbers as the bytes that ClickHouse holds them in.

@@ -98,6 +98,14 @@ impl Fold for Sketch {
 
     fn update(&self, states: &mut [Sample], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let hashes = hash_rows(arguments);
+        if let (Groups::One(_), [only @ Sample { level: 1..64, .. }]) = (groups, &mut *states) {
+            // Whether a hash is sampled cannot be predicted, so that is found for all of them first.
+            let low_bits = (1 << only.level) - 1;
+            crate::columns::test(&hashes, |hash| hash & low_bits == 0)
+                .set_indices()
+                .for_each(|row| only.add(hashes[row]));
+            return Ok(());
+        }
         groups.for_each(|row, group| states[group].add(hashes[row]));
         Ok(())
     }

@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use pando_types::{DataType, Result, TimeZone, Value, default_array, error, fail, text, tuple_array, with_nulls};
 
-use super::fold::{Fold, decode, encode, folding};
+use super::fold::{Fold, folding};
+use super::stored::{load, store};
 use super::uniques::Uniques;
 use super::{Accumulator, Aggregate, Groups, as_same, canonical_name, grown, is_aggregate, keyed, parse_parameters};
 use crate::columns::{self, Datum, Number};
@@ -26,9 +27,6 @@ const COMBINATORS: [(&str, Combinator); 11] = [
     ("ForEach", keyed::by_position),
     ("Resample", keyed::by_interval),
 ];
-
-/// The first byte of a stored state.
-const STATE_VERSION: u8 = 1;
 
 /// The function that `name` changes, and the combinator that changes it.
 pub(super) fn split(name: &str) -> Option<(&str, Combinator)> {
@@ -300,11 +298,7 @@ fn state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Agg
             arguments: arguments.iter().map(|ty| ty.plain().clone()).collect(),
         },
     };
-    let store = |inner: &mut dyn Accumulator, groups| {
-        let states = inner.states(groups)?;
-        columns::build_strings(groups, |group, out| encode(&(STATE_VERSION, Value::from_array(&states, group)), out))
-    };
-    Ok(inner.finished_by(result, store))
+    Ok(inner.finished_by(result, |inner, groups| store(&inner.states(groups)?)))
 }
 
 fn merge(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
@@ -327,16 +321,8 @@ fn merge(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Agg
     let stored = parse_parameters(stored)?;
     let inner = Aggregate::resolve(function, if parameters.is_empty() { &stored } else { parameters }, arguments)?;
     // A column's default, the empty string, is the state of no rows.
-    let (state, empty) = (inner.state.clone(), Value::from_array(&inner.accumulator().states(1)?, 0));
+    let (state, empty) = (inner.state.clone(), store(&inner.accumulator().states(1)?)?);
     Ok(inner.fed_by(move |inner, arguments, groups| {
-        let load = |bytes: &[u8]| match bytes.split_first() {
-            None => Ok(empty.clone()),
-            Some((&STATE_VERSION, rest)) => decode(rest),
-            Some((version, _)) => {
-                fail!(UNKNOWN_FORMAT_VERSION, "An aggregate state has the unknown format version {version}")
-            }
-        };
-        let states = arguments[0].as_binary_view().bytes_iter().map(load).collect::<Result<Vec<_>>>()?;
-        inner.merge(&Value::to_array(&state, &states)?, groups)
+        inner.merge(&load(&arguments[0], &state, empty.as_binary_view().value(0))?, groups)
     }))
 }

@@ -12,6 +12,7 @@ mod picked;
 mod sequences;
 mod sketches;
 mod statistics;
+mod stored;
 mod sums;
 mod uniques;
 

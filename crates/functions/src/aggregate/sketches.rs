@@ -244,6 +244,12 @@ impl Clustering {
     }
 
     fn thin(&self, centroids: &mut Vec<Centroid>) {
+        // The newest centroids are single numbers. Sorted as integers, they leave two runs to be merged.
+        let settled = centroids.iter().rposition(|centroid| centroid.weight != 1.0).map_or(0, |last| last + 1);
+        let flip = |bits: i64| bits ^ (bits >> 63 & i64::MAX);
+        let mut keys: Vec<_> = centroids.drain(settled..).map(|single| flip(single.mean.to_bits() as i64)).collect();
+        keys.sort_unstable();
+        centroids.extend(keys.into_iter().map(|key| Centroid { mean: f64::from_bits(flip(key) as u64), weight: 1.0 }));
         centroids.sort_by(|a, b| a.mean.total_cmp(&b.mean));
         if let Summary::Histogram { bins } = self.summary {
             centroids.dedup_by(|next, kept| next.mean == kept.mean && (kept.join(*next), true).1);

@@ -176,6 +176,22 @@ impl Moments {
     }
 }
 
+const LANES: usize = 8;
+/// Fewer rows are added in their order, which gives ClickHouse's last digits.
+const MANY_ROWS: usize = 1024;
+
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn moments_in_lanes(xs: &[[f64; LANES]], ys: &[[f64; LANES]]) -> Moments {
+    let mut totals = [[0.0; LANES]; 5];
+    for (xs, ys) in xs.iter().zip(ys) {
+        for (lane, (&x, &y)) in xs.iter().zip(ys).enumerate() {
+            totals.iter_mut().zip([x, y, x * x, x * y, y * y]).for_each(|(total, term)| total[lane] += term);
+        }
+    }
+    let [x, y, products @ ..] = totals.map(|lanes| lanes.iter().sum());
+    Moments { count: (xs.len() * LANES) as f64, sums: [x, y], products }
+}
+
 struct OfMoments {
     to_float: Vec<Cast>,
     finish: fn(&Moments) -> f64,
@@ -199,10 +215,15 @@ impl Fold for OfMoments {
             .map(|(cast, argument)| cast.apply(argument))
             .collect::<Result<Vec<_>>>()?;
         let (xs, ys) = (f64::slice(&floats[0]), f64::slice(&floats[floats.len() - 1]));
-        groups.for_each(|row, group| {
-            let (x, y) = (xs[row], ys[row]);
-            self.merge(&mut states[group], Moments { count: 1.0, sums: [x, y], products: [x * x, x * y, y * y] });
-        });
+        let mut done = 0;
+        if let Groups::One(rows @ MANY_ROWS..) = groups {
+            done = rows / LANES * LANES;
+            self.merge(&mut states[0], moments_in_lanes(xs.as_chunks().0, ys.as_chunks().0));
+        }
+        for (row, (&x, &y)) in xs.iter().zip(ys).enumerate().skip(done) {
+            let one = Moments { count: 1.0, sums: [x, y], products: [x * x, x * y, y * y] };
+            self.merge(&mut states[groups.group_of(row)], one);
+        }
         Ok(())
     }
 

@@ -129,7 +129,12 @@ fn truncating(from: &DataType, to: &DataType) -> Cast {
 
 /// NaN becomes the largest number, which overflows every decimal.
 fn digits_of(scaled: f64) -> i128 {
-    if scaled.is_nan() { i128::MAX } else { scaled as i128 }
+    match scaled {
+        // Converting to 64 bits is one instruction, and to 128 a call.
+        -9e18..9e18 => (scaled as i64).into(),
+        _ if scaled.is_nan() => i128::MAX,
+        _ => scaled as i128,
+    }
 }
 
 fn scaling_float(to: &DataType) -> Cast {

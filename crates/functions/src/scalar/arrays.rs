@@ -10,9 +10,9 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::OffsetBuffer;
 use pando_types::{DataType, Result, Value, default_array, fail, list_array, tuple_array};
 
-use super::lists::{Lists, allow, assemble, collect, element_of, is_array, is_map, rearrange};
+use super::lists::{Lists, allow, assemble, element_of, is_array, is_map, rearrange};
 use super::strings::substring;
-use crate::columns::{Datum, Number, fill_nulls, list_parts};
+use crate::columns::{Datum, Number, fill_nulls, list_parts, owners};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -85,19 +85,26 @@ fn range(call: &Call) -> Result<Kernel> {
     let ty = supertype(call.types())?;
     let run = |args: &[Datum], rows| {
         let bounds: Vec<_> = args.iter().map(Datum::numbers::<i128>).collect();
-        let (offsets, numbers) = collect(rows, |row, out| {
+        let (mut offsets, mut lines, mut total) = (vec![0], Vec::with_capacity(rows), 0);
+        for row in 0..rows {
             let (start, end) = if bounds.len() > 1 { (bounds[0](row), bounds[1](row)) } else { (0, bounds[0](row)) };
-            let count = match bounds.get(2).map_or(1, |step| step(row)) {
+            let step = bounds.get(2).map_or(1, |step| step(row));
+            let count = match step {
                 0 if start < end => fail!(ARGUMENT_OUT_OF_BOUND, "The step of range must not be 0"),
                 0 | 1 => end - start,
-                step => (end - start + step - step.signum()) / step,
+                _ => (end - start + step - step.signum()) / step,
             };
-            let step = bounds.get(2).map_or(1, |step| step(row)) as i64;
-            let count = allow(out.len(), count.max(0) as u128)? as i64;
-            out.extend((0..count).map(|index| (start as i64).wrapping_add(index.wrapping_mul(step))));
-            Ok(())
-        })?;
-        list_array(offsets, i64::array(numbers))
+            // A member is its place among all rows' members times its row's step, plus this.
+            lines.push((step as i64, (start as i64).wrapping_sub((total as i64).wrapping_mul(step as i64))));
+            total += allow(total, count.max(0) as u128)?;
+            offsets.push(total as i32);
+        }
+        let member = |(place, row): (usize, u32)| {
+            let (step, origin) = lines[row as usize];
+            origin.wrapping_add(step.wrapping_mul(place as i64))
+        };
+        let numbers = owners(&offsets).into_iter().enumerate().map(member).collect();
+        list_array(OffsetBuffer::new(offsets.into()), i64::array(numbers))
     };
     let kernel = Kernel::new(DataType::array(DataType::Int64), run).takes([crate::cast::WIDE; 3]).can_fail();
     kernel.cast_to(&DataType::array(ty), call.zone)

@@ -150,6 +150,16 @@ impl Bucket<'_> {
                 }))
             });
         }
+        if size != 3600
+            && [self.call.ty(index), &self.result].iter().all(|ty| matches!(ty, DataType::DateTime(_)))
+            && (clock.zone.is_utc() || 900 % span != 0)
+        {
+            // Floats divide numbers of this size exactly, and several at once.
+            let start = move |time: u32| ((f64::from(time) / span as f64).floor() * span as f64) as u32;
+            return Kernel::new(self.result.clone(), move |args, _| {
+                Ok(u32::array(crate::columns::map(u32::slice(&args[index].array), start)))
+            });
+        }
         let start = move |local: i64, offset: i64| {
             let passed = counted(local, offset).rem_euclid(span);
             // Clocks may have changed since a span of several hours began.

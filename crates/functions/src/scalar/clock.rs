@@ -1,6 +1,9 @@
 //! Reads any date or time type as seconds since 1970 on the clocks of one zone.
 
-use pando_types::time::SECONDS_PER_DAY;
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY};
 use pando_types::{DataType, IntervalUnit, Result, TimeZone, error};
 
 use crate::columns::{self, Datum, Number};
@@ -23,14 +26,41 @@ pub(super) fn ticks_of(times: &Datum) -> Vec<i64> {
     })
 }
 
-/// `f` of each day. Rows tend to share a few days, so each is worked out once.
-fn for_each_day<U: Copy>(days: &[i64], f: impl Fn(i64) -> U) -> Vec<U> {
-    let (first, last) = days.iter().fold((i64::MAX, i64::MIN), |(first, last), &day| (first.min(day), last.max(day)));
-    if last.abs_diff(first) >= days.len() as u64 {
-        return days.iter().map(|&day| f(day)).collect();
+/// The answers of one function of a day. Rows tend to share a few days, so each is worked out once.
+#[derive(Default)]
+struct ByDay<U>(Mutex<Arc<(i64, Vec<U>)>>);
+
+impl<U: Copy> ByDay<U> {
+    fn map(&self, days: &[i64], f: impl Fn(i64) -> U) -> Vec<U> {
+        let (first, last) = bounds(days);
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock().clone();
+        if first < known.0 || last >= known.0 + known.1.len() as i64 {
+            if last.abs_diff(first) >= days.len() as u64 {
+                return days.iter().map(|&day| f(day)).collect();
+            }
+            // The next rows will probably reach a little further.
+            let margin = (last - first) / 8;
+            known = Arc::new((first - margin, (first - margin..=last + margin).map(f).collect()));
+            *lock() = known.clone();
+        }
+        let (first, answers) = (known.0, known.1.as_slice());
+        columns::map(days, |day| answers[(day - first) as usize])
     }
-    let answers: Vec<_> = (first..=last).map(f).collect();
-    columns::map(days, |day| answers[(day - first) as usize])
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn bounds(days: &[i64]) -> (i64, i64) {
+    let (mut first, mut last) = (i64::MAX, i64::MIN);
+    for &day in days {
+        (first, last) = (first.min(day), last.max(day));
+    }
+    (first, last)
+}
+
+thread_local! {
+    /// For the zone that was last used, the offset of each UTC day that has only one.
+    static STEADY_OFFSETS: RefCell<(TimeZone, ByDay<Option<i32>>)> = RefCell::default();
 }
 
 impl Clock {
@@ -66,12 +96,17 @@ impl Clock {
         }
         // A day that ends with the offset that it began with had no other.
         let offset_at = |utc: i64| self.zone.to_local(utc) - utc;
-        let steady = for_each_day(&columns::map(&seconds, |utc| utc.div_euclid(SECONDS_PER_DAY)), |day| {
-            let [early, late] = [day, day + 1].map(|day| offset_at(day.saturating_mul(SECONDS_PER_DAY)));
-            (early == late).then_some(early)
+        let steady = STEADY_OFFSETS.with_borrow_mut(|(zone, offsets)| {
+            if *zone != self.zone {
+                (*zone, *offsets) = (self.zone, ByDay::default());
+            }
+            offsets.map(&columns::map(&seconds, |utc| utc.div_euclid(SECONDS_PER_DAY)), |day| {
+                let [early, late] = [day, day + 1].map(|day| offset_at(day.saturating_mul(SECONDS_PER_DAY)));
+                (early == late).then_some(early as i32)
+            })
         });
-        let row = |(&utc, steady): (&i64, Option<i64>)| {
-            let offset = steady.unwrap_or_else(|| offset_at(utc));
+        let row = |(&utc, steady): (&i64, Option<i32>)| {
+            let offset = steady.map_or_else(|| offset_at(utc), i64::from);
             (utc + offset, offset)
         };
         seconds.iter().zip(steady).map(row).unzip()
@@ -80,11 +115,12 @@ impl Clock {
     /// A function of the day of the argument at `index`.
     pub fn by_day(self, index: usize, result: DataType, f: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Kernel {
         let f: Box<dyn Fn(i64) -> i64 + Send + Sync> = Box::new(f);
-        let run = move |args: &[Datum], _| Ok(i64::array(for_each_day(&self.days(&args[index]), &f)));
+        let known = ByDay::default();
+        let run = move |args: &[Datum], _| Ok(i64::array(known.map(&self.days(&args[index]), &f)));
         Kernel::new(DataType::Int64, run).held_as(result)
     }
 
-    fn days(self, times: &Datum) -> Vec<i64> {
+    pub fn days(self, times: &Datum) -> Vec<i64> {
         if self.is_date { ticks_of(times) } else { self.map(times, |local, _| local.div_euclid(SECONDS_PER_DAY)) }
     }
 }
@@ -124,9 +160,47 @@ pub(super) fn unit_named(name: &str) -> Result<IntervalUnit> {
     unit.ok_or_else(|| error!(BAD_ARGUMENTS, "'{name}' is not a unit of time"))
 }
 
+/// The calendar repeats every 400 years.
+const CYCLE_MONTHS: i64 = 4800;
+const CYCLE_DAYS: i64 = 146_097;
+
+/// The days of a cycle before each of its months.
+static DAYS_BEFORE: [u32; CYCLE_MONTHS as usize] = {
+    let (mut days, mut month) = ([0; _], 0);
+    while month + 1 < CYCLE_MONTHS as usize {
+        let is_leap = month / 12 % 4 == 0 && (month / 12 % 100 != 0 || month < 12);
+        days[month + 1] = days[month] + [31, 28 + is_leap as u32, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month % 12];
+        month += 1;
+    }
+    days
+};
+
+/// The first day of a month that is counted from the year 0.
+#[inline]
+pub(super) fn first_day_of(month: i64) -> i64 {
+    let in_cycle = DAYS_BEFORE[month.rem_euclid(CYCLE_MONTHS) as usize];
+    CALENDAR_DAYS.start() + month.div_euclid(CYCLE_MONTHS) * CYCLE_DAYS + i64::from(in_cycle)
+}
+
 /// Months since the year 0.
+#[inline]
 pub(super) fn month_number(day: i64) -> i64 {
+    let guess = ((day - CALENDAR_DAYS.start()) * CYCLE_MONTHS).div_euclid(CYCLE_DAYS);
+    guess + i64::from(first_day_of(guess + 1) <= day) - i64::from(first_day_of(guess) > day)
+}
+
+#[cfg(test)]
+mod tests {
     use chrono::Datelike;
-    let date = pando_types::time::date_of(day);
-    i64::from(date.year()) * 12 + i64::from(date.month0())
+
+    use super::*;
+
+    #[test]
+    fn months_agree_with_the_calendar() {
+        for day in -900_000..200_000 {
+            let (date, month) = (pando_types::time::date_of(day), month_number(day));
+            assert_eq!(month, i64::from(date.year()) * 12 + i64::from(date.month0()));
+            assert_eq!(day - first_day_of(month), i64::from(date.day0()));
+        }
+    }
 }

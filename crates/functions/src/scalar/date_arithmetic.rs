@@ -1,19 +1,18 @@
 //! Moving dates and times by intervals, and measuring between them.
 
-use chrono::{Datelike, Months};
-use pando_types::time::{SECONDS_PER_DAY, date_of};
+use chrono::Datelike;
+use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of};
 use pando_types::{DataType, IntervalUnit, Result};
 
-use super::clock::{Clock, NANOSECONDS_PER_SECOND, Step, month_number, ticks_of, unit_named};
+use super::clock::{Clock, NANOSECONDS_PER_SECOND, Step, first_day_of, month_number, ticks_of, unit_named};
 use super::dates::start_of_week;
-use crate::cast::range_of;
 use crate::columns::{Datum, Number, map_pairs};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
 pub(super) fn register(all: &mut Registry) {
-    all.add("dateDiff date_diff timestampDiff timestamp_diff", |call| measure(call, boundaries_between));
-    all.add("age", |call| measure(call, whole_units_between));
+    all.add("dateDiff date_diff timestampDiff timestamp_diff", |call| measure(call, true));
+    all.add("age", |call| measure(call, false));
     for (verb, sign) in [("add", 1), ("subtract", -1)] {
         for unit in IntervalUnit::ALL {
             all.add(&format!("{verb}{unit:?}s"), move |call| {
@@ -118,10 +117,9 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
 
 /// Keeps the day of the month, or takes the last day of a month that is too short for it.
 fn add_months(day: i64, months: i64) -> i64 {
-    let (date, span) = (date_of(day), Months::new(months.unsigned_abs().try_into().unwrap_or(u32::MAX)));
-    let moved = if months < 0 { date.checked_sub_months(span) } else { date.checked_add_months(span) };
-    let (first, last) = range_of(&DataType::Date32);
-    moved.map_or(if months < 0 { first } else { last }, |date| i64::from(date.to_epoch_days()).clamp(first, last))
+    let (month, (first, last)) = (month_number(day), CALENDAR_DAYS.into_inner());
+    let moved = month + months.clamp(i32::MIN.into(), i32::MAX.into());
+    (first_day_of(moved) + day - first_day_of(month)).min(first_day_of(moved + 1) - 1).clamp(first, last)
 }
 
 #[derive(Clone, Copy)]
@@ -155,7 +153,7 @@ fn moments(clock: Clock, times: &Datum, needs_utc: bool) -> Vec<Moment> {
     moments
 }
 
-fn measure(call: &Call, between: impl Fn(Step, Moment, Moment) -> i64 + Send + Sync + 'static) -> Result<Kernel> {
+fn measure(call: &Call, counts_boundaries: bool) -> Result<Kernel> {
     call.expect_some(
         &[DataType::is_string, DataType::is_date_or_time, DataType::is_date_or_time, DataType::is_string],
         1,
@@ -164,6 +162,11 @@ fn measure(call: &Call, between: impl Fn(Step, Moment, Moment) -> i64 + Send + S
     let named = (call.arguments.len() == 4).then(|| call.named_zone(3)).transpose()?.flatten();
     let clocks = [1, 2].map(|index| Clock::new(call.ty(index), named.or(call.ty(index).zone()).unwrap_or(call.zone)));
     Ok(Kernel::new(DataType::Int64, move |args, rows| {
+        if counts_boundaries && matches!(step, Step::Days(1)) {
+            let [starts, ends] = [0, 1].map(|side| i64::array(clocks[side].days(&args[side + 1])).into());
+            return Ok(i64::array(map_pairs(&ends, &starts, i64::wrapping_sub)));
+        }
+        let between = if counts_boundaries { boundaries_between } else { whole_units_between };
         let needs_utc = matches!(step, Step::Seconds(_) | Step::Ticks(_));
         let [starts, ends] = [0, 1].map(|side| moments(clocks[side], &args[side + 1], needs_utc));
         Ok(i64::array(

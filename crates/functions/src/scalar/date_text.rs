@@ -114,12 +114,13 @@ struct Written {
 }
 
 impl Written {
+    #[inline(always)]
     fn write(&self, letter: u8, out: &mut Vec<u8>) {
         let Self { date, second, .. } = *self;
-        let (year, weekday) = (date.year().unsigned_abs(), date.weekday().num_days_from_monday());
+        let (year, weekday) = (date.year().unsigned_abs(), || date.weekday().num_days_from_monday());
         let (number, width) = match letter {
-            b'a' => return out.extend(&WEEKDAY_NAMES[weekday as usize].as_bytes()[..3]),
-            b'W' => return out.extend(WEEKDAY_NAMES[weekday as usize].as_bytes()),
+            b'a' => return out.extend(&WEEKDAY_NAMES[weekday() as usize].as_bytes()[..3]),
+            b'W' => return out.extend(WEEKDAY_NAMES[weekday() as usize].as_bytes()),
             b'b' => return out.extend(&MONTH_NAMES[date.month0() as usize].as_bytes()[..3]),
             b'M' => return out.extend(MONTH_NAMES[date.month0() as usize].as_bytes()),
             b'p' => return out.extend(if second < 12 * 3600 { b"AM" } else { b"PM" }),
@@ -139,15 +140,20 @@ impl Written {
             b'j' => (date.ordinal(), 3),
             b'd' => (date.day(), 2),
             b'e' => (date.day(), 1),
-            b'u' => (weekday + 1, 1),
-            b'w' => ((weekday + 1) % 7, 1),
+            b'u' => (weekday() + 1, 1),
+            b'w' => ((weekday() + 1) % 7, 1),
             b'H' | b'k' => (second / 3600, 2),
             b'h' | b'I' | b'l' => ((second / 3600 + 11) % 12 + 1, 2),
             b'i' => (second / 60 % 60, 2),
             b'f' => (self.microsecond, 6),
             _ => (second % 60, 2),
         };
-        text::write_padded(number, width, out);
+        let digit = |unit: u32| b'0' + (number / unit % 10) as u8;
+        match (number, width) {
+            (..100, 2) => out.extend_from_slice(&[digit(10), digit(1)]),
+            (..10_000, 4) => out.extend_from_slice(&[digit(1000), digit(100), digit(10), digit(1)]),
+            _ => text::write_padded(number, width, out),
+        }
     }
 }
 

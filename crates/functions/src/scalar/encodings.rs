@@ -1,18 +1,22 @@
 //! Bytes as digits and letters, and back.
 
+use std::array::from_fn;
+
 use arrow::array::AsArray;
+use arrow::datatypes::ToByteSlice;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use pando_types::{DataType, Result, error};
 
 use super::strings::{of_one, rewriting};
-use crate::columns::{Datum, as_bytes, build_strings};
+use crate::columns::{Datum, Number, build_strings};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
+use crate::with_number;
 
 pub(super) fn register(all: &mut Registry) {
-    all.add("hex to_hex", |call| digits(call, 4));
-    all.add("bin", |call| digits(call, 1));
+    all.add("hex to_hex", digits::<2>);
+    all.add("bin", digits::<8>);
     all.add(
         "unhex from_hex",
         rewriting(|digits, out| {
@@ -53,7 +57,7 @@ pub(super) fn register(all: &mut Registry) {
 }
 
 /// An integer is written from its first byte that is not zero. Anything else is written as it lies in memory.
-fn digits(call: &Call, bits: u32) -> Result<Kernel> {
+fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     use DataType as T;
     call.expect(&[|ty| {
         ty.is_string()
@@ -62,14 +66,17 @@ fn digits(call: &Call, bits: u32) -> Result<Kernel> {
     }])?;
     let ty = call.ty(0).clone();
     let is_integer = ty.width().is_some() && !ty.is_float() && !ty.is_decimal() && !matches!(ty, T::DateTime64 { .. });
+    let bits = 8 / PER_BYTE;
+    let digit = |byte: usize, place| b"0123456789ABCDEF"[byte >> (8 - bits - place * bits) & ((1 << bits) - 1)];
+    let spelled: [[u8; PER_BYTE]; 256] = from_fn(|byte| from_fn(|place| digit(byte, place)));
     Ok(Kernel::new(T::String, move |args, rows| {
-        let held = as_bytes(&args[0].array)?;
+        let (array, strings) = (&args[0].array, args[0].array.as_binary_view_opt());
+        let width = array.data_type().primitive_width().unwrap_or(0);
+        let numbers =
+            if width == 0 { &[] } else { with_number!(array.data_type(), N => N::slice(array).to_byte_slice()) };
         build_strings(rows, |row, out| {
-            let mut write = |&byte: &u8| {
-                let digit = |place: u32| b"0123456789ABCDEF"[usize::from(byte) >> (place * bits) & ((1 << bits) - 1)];
-                out.extend((0..8 / bits).rev().map(digit));
-            };
-            let bytes = held.as_binary_view().value(row);
+            let mut write = |&byte: &u8| out.extend_from_slice(&spelled[usize::from(byte)]);
+            let bytes = strings.map_or_else(|| &numbers[row * width..][..width], |strings| strings.value(row));
             match ty {
                 _ if is_integer => {
                     bytes[..=bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0)].iter().rev().for_each(write)

@@ -3,6 +3,7 @@
 use sha2::Digest;
 
 /// MurmurHash3's finaliser.
+#[inline]
 pub(crate) fn mix64(mut x: u64) -> u64 {
     x = (x ^ x >> 33).wrapping_mul(0xff51_afd7_ed55_8ccd);
     x = (x ^ x >> 33).wrapping_mul(0xc4ce_b9fe_1a85_ec53);

@@ -73,7 +73,13 @@ pub(super) fn register(all: &mut Registry) {
     all.add("intHash64", |call| of_integer(call, Kernel::unary(DataType::UInt64, int_hash64)));
     all.add("intHash32", |call| of_integer(call, Kernel::unary(DataType::UInt32, int_hash32)));
     all.add("CRC32", of_one(|| Kernel::of_string(DataType::UInt32, crc32fast::hash)));
-    all.add("MD5", of_one(digest::<md5::Md5>));
+    all.add(
+        "MD5",
+        of_one(|| {
+            Kernel::new(DataType::FixedString(16), |args, _| super::md5_lanes::digests(args[0].array.as_binary_view()))
+                .costly()
+        }),
+    );
     all.add("SHA1", of_one(digest::<sha1::Sha1>));
     all.add("SHA256", of_one(digest::<sha2::Sha256>));
     all.add("jumpConsistentHash", |call| {

@@ -117,15 +117,18 @@ where
 fn round_exactly(rounding: Rounding, dropped: i32) -> impl Fn(i128) -> i128 {
     let unit = 10i128.pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32);
     move |x| {
-        let (below, above_by) = (x.div_euclid(unit), x.rem_euclid(unit));
+        let below = match (i64::try_from(x), i64::try_from(unit)) {
+            (Ok(x), Ok(unit)) => x.div_euclid(unit).into(),
+            _ => x.div_euclid(unit),
+        };
+        let above_by = x.wrapping_sub(below.wrapping_mul(unit));
+        let nearer = |at_a_tie: bool| (above_by > unit - above_by) | (above_by == unit - above_by) & at_a_tie;
         let up = match rounding {
-            _ if above_by == 0 => false,
-            Rounding::Nearest if above_by == unit - above_by => x > 0,
-            Rounding::NearestEven if above_by == unit - above_by => below % 2 != 0,
-            Rounding::Nearest | Rounding::NearestEven => above_by > unit - above_by,
+            Rounding::Nearest => nearer(x > 0),
+            Rounding::NearestEven => nearer(below % 2 != 0),
             Rounding::Down => false,
-            Rounding::Up => true,
-            Rounding::TowardZero => x < 0,
+            Rounding::Up => above_by != 0,
+            Rounding::TowardZero => (above_by != 0) & (x < 0),
         };
         (below + i128::from(up)).saturating_mul(unit)
     }

@@ -22,6 +22,7 @@ mod hashes;
 mod json;
 mod lists;
 mod math;
+mod md5_lanes;
 mod other;
 mod patterns;
 mod random;

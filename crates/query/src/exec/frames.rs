@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use pando_functions::columns::take;
-use pando_functions::{Aggregate, Groups};
+use pando_functions::columns::{map, take, test};
+use pando_functions::{Accumulator, Aggregate, Groups};
 use pando_storage::Direction;
 use pando_types::{Result, Value};
 
@@ -104,7 +104,39 @@ pub(super) fn aggregate(function: &Aggregate, arguments: &Batch, frame: Frame, l
     if frame.start.is_none() && *function.state_type().base() == pando_types::DataType::String {
         return of_growing(function, arguments, &frames);
     }
+    if frame.start.is_none() && frames.iter().all(|frame| !frame.is_empty()) {
+        let places = layout.each_row(|row| (row.index - row.partition.start) as u32);
+        let mut alone = function.accumulator();
+        alone.update(&arguments.columns, Groups::Each(&Vec::from_iter(0..places.len() as u32), places.len()))?;
+        let results = running(function, &alone.states(places.len())?, &places)?.results(places.len())?;
+        return take(&results, frames.iter().map(|frame| frame.end as u32 - 1).collect());
+    }
     by_doubling(function, arguments, &frames)
+}
+
+/// For each state, it and all before it in its partition. `places` count from 0 in each partition.
+///
+/// Neighbours are merged in pairs, whose running states then leave at most one to add, so the work is linear.
+fn running(function: &Aggregate, states: &ArrayRef, places: &[u32]) -> Result<Box<dyn Accumulator>> {
+    let (mut totals, rows) = (function.accumulator(), places.len());
+    let opens_pair = test(places, |place| place % 2 == 0);
+    let openers: Vec<u32> = opens_pair.set_indices_u32().collect();
+    if openers.len() < rows {
+        let mut pairs_so_far = 0;
+        let pair_of = |&place: &u32| {
+            pairs_so_far += 1 - place % 2;
+            pairs_so_far - 1
+        };
+        let (pair_of, mut pairs) = (Vec::from_iter(places.iter().map(pair_of)), function.accumulator());
+        pairs.merge(states, Groups::Each(&pair_of, openers.len()))?;
+        let pair_places = map(&openers, |row| places[row as usize] / 2);
+        let earlier = running(function, &pairs.states(openers.len())?, &pair_places)?.states(openers.len())?;
+        let takers: Vec<u32> = test(places, |place| place > 0).set_indices_u32().collect();
+        let last_whole_pair = map(&takers, |row| pair_of[row as usize] + places[row as usize] % 2 - 1);
+        totals.merge(&take(&earlier, last_whole_pair)?, Groups::Each(&takers, rows))?;
+    }
+    totals.merge(&take(states, openers.clone())?, Groups::Each(&openers, rows))?;
+    Ok(totals)
 }
 
 fn covers_own_rows(frames: &[Range<usize>]) -> bool {

@@ -173,20 +173,10 @@ impl<T: Word> Ints<T> {
                 values.drain(..range.start % CHUNK);
                 values
             }
-            Self::Runs { values, ends } => {
-                // Writing a fixed number of copies first makes short runs cost no branch on their length.
-                const EAGER: usize = 16;
-                let (mut out, mut at) = (vec![T::zero(); range.len() + EAGER], 0);
-                for (run, length) in runs_within(ends, range.clone()) {
-                    out[at..at + EAGER].fill(values[run]);
-                    if length > EAGER {
-                        out[at + EAGER..at + length].fill(values[run]);
-                    }
-                    at += length;
-                }
-                out.truncate(range.len());
-                out
+            Self::Runs { values, ends } if ends.last().is_some_and(|&rows| rows as usize <= 2 * ends.len()) => {
+                expand::<T, 4>(values, ends, range)
             }
+            Self::Runs { values, ends } => expand::<T, 16>(values, ends, range),
             Self::Sparse { .. } => self.select(&Selection::all(range)),
             Self::Dictionary { values, codes } => translate(&codes.decode(range), values),
         }
@@ -266,6 +256,20 @@ pub fn accumulate(lengths: &mut [u32]) -> u64 {
 
 pub fn translate<T: Copy>(codes: &[u32], values: &[T]) -> Vec<T> {
     codes.iter().map(|&code| values[code as usize]).collect()
+}
+
+/// Writing `EAGER` copies first makes short runs cost no branch on their length.
+fn expand<T: Word, const EAGER: usize>(values: &[T], ends: &[u32], range: Range<usize>) -> Vec<T> {
+    let (mut out, mut at) = (vec![T::zero(); range.len() + EAGER], 0);
+    for (run, length) in runs_within(ends, range.clone()) {
+        out[at..at + EAGER].fill(values[run]);
+        if length > EAGER {
+            out[at + EAGER..at + length].fill(values[run]);
+        }
+        at += length;
+    }
+    out.truncate(range.len());
+    out
 }
 
 /// The runs that overlap `range`, each with the length of the overlap.

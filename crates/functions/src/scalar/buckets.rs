@@ -132,11 +132,18 @@ impl Bucket<'_> {
         })
     }
 
-    /// Hours are counted from local midnight, and minutes and seconds from 1970.
+    /// Hours are counted from local midnight, and minutes from 1970. As in ClickHouse, so are seconds, except in a zone
+    /// that has been a fraction of an hour from UTC.
     fn of_seconds(&self, clock: Clock, size: i64, count: i64) -> Kernel {
         let (index, held, span) = (self.index, self.held(), size * count);
+        let mut samples = (0..u32::MAX.into()).step_by(120 * SECONDS_PER_DAY as usize);
+        let from_midnight = size == 1
+            && span % 60 != 0
+            && 900 % span != 0
+            && samples.any(|utc| (clock.zone.to_local(utc) - utc) % 3600 != 0);
         let counted = move |local: i64, offset: i64| match size {
             3600 => local.rem_euclid(SECONDS_PER_DAY),
+            _ if from_midnight => local - offset - clock.zone.start_of_day(local.div_euclid(SECONDS_PER_DAY)),
             _ if 900 % span == 0 => local,
             _ => local - offset,
         };
@@ -151,6 +158,7 @@ impl Bucket<'_> {
             });
         }
         if size != 3600
+            && !from_midnight
             && [self.call.ty(index), &self.result].iter().all(|ty| matches!(ty, DataType::DateTime(_)))
             && (clock.zone.is_utc() || 900 % span != 0)
         {

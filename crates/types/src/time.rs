@@ -53,7 +53,7 @@ impl TimeZone {
     /// and a time that is skipped is read with the offset that follows the gap.
     #[inline]
     pub fn to_utc(self, local: i64) -> i64 {
-        let Some(shown) = DateTime::from_timestamp(local, 0).filter(|_| !self.is_utc()) else { return local };
+        let Some(shown) = (!self.is_utc()).then(|| DateTime::from_timestamp(local, 0)).flatten() else { return local };
         match self.0.offset_from_local_datetime(&shown.naive_utc()) {
             MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(offset, _) => {
                 local - i64::from(offset.fix().local_minus_utc())
@@ -115,9 +115,29 @@ pub fn date_of(day: i64) -> chrono::NaiveDate {
     day.try_into().ok().and_then(chrono::NaiveDate::from_epoch_days).unwrap_or(end)
 }
 
+/// The days from the 1st of March of the year -400 to 1970. From a March on, a leap day is the last of its year.
+const DAYS_BEFORE_1970: i64 = 719_468 + DAYS_IN_400_YEARS as i64;
+const DAYS_IN_400_YEARS: u32 = 146_097;
+
+/// [`date_of`] for one of [`CALENDAR_DAYS`], without tables or branches (Neri and Schneider, 2022).
+#[inline]
+pub fn year_month_day(day: i64) -> (u32, u32, u32) {
+    let quarters = 4 * (day + DAYS_BEFORE_1970) as u32 + 3;
+    let (century, quarters) = (quarters / DAYS_IN_400_YEARS, (quarters % DAYS_IN_400_YEARS) | 3);
+    let (year, day_of_year) = (100 * century + quarters / 1461, quarters % 1461 / 4);
+    let (scaled, is_early) = (2141 * day_of_year + 197_913, u32::from(day_of_year >= 306));
+    (year + is_early - 400, (scaled >> 16) - 12 * is_early, (scaled & 0xffff) / 2141 + 1)
+}
+
 /// The day number of a date, if there is such a date.
 #[inline]
 pub fn day_number(year: i32, month: u32, day: u32) -> Option<i64> {
+    if let (0..=9999, 1..=12, 1..=28) = (year, month, day) {
+        let is_early = u32::from(month < 3);
+        let (year, month) = (year as u32 + 400 - is_early, month + 12 * is_early);
+        let days = 1461 * year / 4 - year / 100 + year / 400 + (979 * month - 2919) / 32 + day - 1;
+        return Some(i64::from(days) - DAYS_BEFORE_1970);
+    }
     chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days().into())
 }
 

@@ -194,14 +194,17 @@ impl<'a> Cursor<'a, '_> {
             }
             _ => {
                 let backslash = if self.syntax == (Syntax::Tsv { escapes: true }) { b'\\' } else { b'\t' };
-                let stop = |text| find(text, |byte| (byte == b'\t') | is_line_end(byte) | (byte == backslash));
-                let first = stop(self.rest)?;
-                let mut end = first;
-                while self.rest[end] == b'\\' {
-                    end += 2 + stop(self.rest.get(end + 2..)?)?;
+                let (mut end, mut is_escaped) = (0, false);
+                loop {
+                    end +=
+                        find(self.rest.get(end..)?, |byte| (byte == b'\t') | is_line_end(byte) | (byte == backslash))?;
+                    if self.rest[end] != b'\\' {
+                        break;
+                    }
+                    (end, is_escaped) = (end + 2, true);
                 }
                 let text = self.take(end);
-                if end == first || !unescape {
+                if !(is_escaped && unescape) {
                     return Some(text);
                 }
                 self.scratch.clear();

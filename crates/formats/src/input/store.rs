@@ -142,7 +142,7 @@ impl Store {
     }
 
     /// Takes a value's text, with any quotes and escapes already removed.
-    #[inline]
+    #[inline(always)]
     pub fn push_text(&mut self, text: &[u8], zone: TimeZone) -> Result<()> {
         match (&mut self.values, &self.ty) {
             (Values::Strings(strings), DataType::String) => strings.push(text),

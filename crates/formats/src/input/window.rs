@@ -1,6 +1,6 @@
 //! A sliding window over text, which hands out one whole record at a time and knows its line.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use pando_types::{Error, Result, fail};
 
@@ -98,8 +98,14 @@ impl<'a> Window<'a> {
     }
 
     fn read(&mut self, wanted: usize) -> Result<()> {
-        if let Some(input) = &mut self.input {
-            self.at_end = input.take(wanted as u64).read_to_end(&mut self.bytes)? < wanted;
+        let Some(input) = &mut self.input else { return Ok(()) };
+        let end = self.bytes.len() + wanted;
+        while self.bytes.len() < end && !self.at_end {
+            let available = input.fill_buf()?;
+            let length = available.len().min(end - self.bytes.len());
+            self.bytes.extend_from_slice(&available[..length]);
+            input.consume(length);
+            self.at_end = length == 0;
         }
         Ok(())
     }
@@ -163,7 +169,10 @@ impl<'a> Window<'a> {
         let start = starts.take_while(|_| !is_last).find(|&start| suits(&self.bytes[start..]));
         let (length, lines_before) = (start.unwrap_or(most), self.lines_before);
         self.lines_before += count_lines(&self.bytes, length);
-        let after = self.bytes.split_off(length);
+        // The next piece is likely to be as long, and growing to that would copy it several times.
+        let mut after = Vec::with_capacity(if is_last { 0 } else { self.bytes.len() + READ_BYTES });
+        after.extend_from_slice(&self.bytes[length..]);
+        self.bytes.truncate(length);
         let bytes = std::mem::replace(&mut self.bytes, after);
         let piece = Piece { bytes, used: 0, is_last, lines_before, longest_record: self.longest_record };
         Ok((length > 0).then_some((piece, start.is_some())))

@@ -6,6 +6,7 @@ mod parallel;
 mod plain;
 mod protocol;
 mod round_trips;
+mod scalars;
 
 use std::io::BufReader;
 use std::sync::Arc;

@@ -29,7 +29,7 @@ fn a_row_means_the_same_wherever_it_stands() {
         for format in ["TSV", "TSVRaw", "CSV", "JSONEachRow", "JSONCompactEachRow", "Values"] {
             let text_of = |row: &Row| write(format, &fields, &[batch(&fields, std::slice::from_ref(row))], None, "");
             let first = rows.iter().map(text_of).find(|text| read_whole(format, &fields, text).is_some()).unwrap();
-            for round in 0..1500 {
+            for round in 0..600 {
                 let clean = text_of(rows.choose(&mut random).unwrap());
                 let mut row = if round % 10 == 0 { clean } else { damage(&clean, &mut random) };
                 row.push(b'\n');

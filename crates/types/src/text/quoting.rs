@@ -12,12 +12,25 @@ pub fn find(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> Option<usize> {
         for byte in &mut hits {
             *byte = if wanted(*byte) { 0xff } else { 0 };
         }
-        match u128::from_le_bytes(hits) {
-            0 if start == last => return None,
-            0 => start = last.min(start + 16),
-            hits => return Some(start + hits.trailing_zeros() as usize / 8),
+        match first_hit(hits) {
+            None if start == last => return None,
+            None => start = last.min(start + 16),
+            Some(at) => return Some(start + at),
         }
     }
+}
+
+#[inline(always)]
+fn first_hit(hits: [u8; 16]) -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and the load takes the array's 16 bytes, at any alignment.
+    let at = unsafe {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_movemask_epi8};
+        _mm_movemask_epi8(_mm_loadu_si128(hits.as_ptr().cast())).trailing_zeros()
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let at = u128::from_le_bytes(hits).trailing_zeros() / 8;
+    (at < 16).then_some(at as usize)
 }
 
 /// Appends `bytes` with control characters, backslashes and `quote` escaped.

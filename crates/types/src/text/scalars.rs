@@ -2,11 +2,14 @@
 
 use chrono::Datelike;
 
-use crate::time::{SECONDS_PER_DAY, date_of, day_number};
+use crate::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, day_number, year_month_day};
 use crate::{Error, ErrorCode, Result, TimeZone};
 
 /// How much of a bad value an error message repeats, in bytes.
 const SHOWN_BYTES: usize = 80;
+
+/// Eight of the digit 0.
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 static POWERS_OF_TEN: [i128; 39] = {
     let (mut powers, mut at) = ([1; 39], 1);
@@ -43,7 +46,7 @@ pub fn parse_integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T> {
 #[inline]
 fn digit_pairs(digits: [u8; 8]) -> Option<u64> {
     const EACH: u64 = u64::from_le_bytes([1; 8]);
-    let word = u64::from_le_bytes(digits) ^ (EACH * u64::from(b'0'));
+    let word = u64::from_le_bytes(digits) ^ ZEROS;
     let are_digits = (word | word.wrapping_add(EACH * 6)) & (EACH * 0xf0) == 0;
     are_digits.then(|| (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff)
 }
@@ -252,6 +255,42 @@ pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
+/// [`write_integer`] for up to 64 bits, without a branch on each digit.
+#[inline]
+pub fn write_whole(number: impl Into<i128>, out: &mut Vec<u8>) {
+    const EIGHT: u64 = 100_000_000;
+    let number = number.into();
+    let magnitude = number.unsigned_abs() as u64;
+    let end = out.len() + usize::from(number < 0);
+    out.push(b'-');
+    out.truncate(end);
+    let (first, eights) = match magnitude {
+        ..EIGHT => (magnitude, 0),
+        _ if magnitude < EIGHT * EIGHT => (magnitude / EIGHT, 1),
+        _ => (magnitude / (EIGHT * EIGHT), 2),
+    };
+    let digits = u64::from_le_bytes(eight_digits(first as u32));
+    let zeros = ((digits ^ ZEROS) | 1 << 56).trailing_zeros() / 8;
+    out.extend_from_slice(&(digits >> (8 * zeros)).to_le_bytes());
+    out.truncate(end + 8 - zeros as usize);
+    if eights > 1 {
+        out.extend_from_slice(&eight_digits((magnitude / EIGHT % EIGHT) as u32));
+    }
+    if eights > 0 {
+        out.extend_from_slice(&eight_digits((magnitude % EIGHT) as u32));
+    }
+}
+
+/// A number below 10^8, with leading zeros. Each step halves every group of digits, by multiplying instead of dividing.
+#[inline]
+fn eight_digits(number: u32) -> [u8; 8] {
+    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
+    let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let pairs = high | (fours - high * 100) << 16;
+    let high = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    (high | (pairs - high * 10) << 8 | ZEROS).to_le_bytes()
+}
+
 /// The shortest digits that read back exactly. As in ClickHouse, sizes from 1e-6 to below 1e21 have no exponent.
 pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
     let mut buffer = zmij::Buffer::new();
@@ -308,32 +347,28 @@ pub fn write_padded(number: impl itoa::Integer, width: usize, out: &mut Vec<u8>)
 }
 
 pub fn write_date(day: i64, out: &mut Vec<u8>) {
-    let date = date_of(day);
-    match u32::try_from(date.year()) {
-        Ok(year @ ..=9999) => out.extend_from_slice([two_digits(year / 100), two_digits(year % 100)].as_flattened()),
-        _ => write_padded(date.year(), 4, out),
+    if !CALENDAR_DAYS.contains(&day) {
+        let date = date_of(day);
+        write_padded(date.year(), 4, out);
+        return out.extend(format!("-{:02}-{:02}", date.month(), date.day()).bytes());
     }
-    let ([a, b], [c, d]) = (two_digits(date.month()), two_digits(date.day()));
-    out.extend_from_slice(&[b'-', a, b, b'-', c, d]);
+    let (year, month, day) = year_month_day(day);
+    let [a, b, c, d, e, f, g, h] = eight_digits(year * 10_000 + month * 100 + day);
+    out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
 }
 
 #[inline]
 pub fn write_date_time(ticks: i64, scale: u8, zone: TimeZone, out: &mut Vec<u8>) {
-    let ticks_per_second = 10i64.pow(scale.into());
+    let ticks_per_second = POWERS_OF_TEN[usize::from(scale)] as i64;
     let local = zone.to_local(ticks.div_euclid(ticks_per_second));
     let second = local.rem_euclid(SECONDS_PER_DAY) as u32;
     write_date(local.div_euclid(SECONDS_PER_DAY), out);
-    let [[a, b], [c, d], [e, f]] = [second / 3600, second / 60 % 60, second % 60].map(two_digits);
+    let [_, _, a, b, c, d, e, f] = eight_digits(second / 3600 * 10_000 + second / 60 % 60 * 100 + second % 60);
     out.extend_from_slice(&[b' ', a, b, b':', c, d, b':', e, f]);
     if scale > 0 {
         out.push(b'.');
         write_padded(ticks.rem_euclid(ticks_per_second), scale.into(), out);
     }
-}
-
-#[inline]
-fn two_digits(number: u32) -> [u8; 2] {
-    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
 }
 
 /// Turns a UUID's bytes as written into its bytes as held, and back.

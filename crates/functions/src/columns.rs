@@ -280,6 +280,21 @@ pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> 
     Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
 }
 
+/// The strings with each byte changed. Zero must stay zero, as it pads the short ones.
+pub(crate) fn map_bytes(strings: &BinaryViewArray, change: impl Fn(u8) -> u8 + Copy) -> Result<ArrayRef> {
+    assert_eq!(change(0), 0);
+    let held: usize = strings.data_buffers().iter().map(Buffer::len).sum();
+    let is_mostly_used = held <= 2 * pando_types::kernels::total_length(strings, INLINE_BYTES as u32);
+    let strings = if is_mostly_used { strings } else { &pando_types::kernels::repacked(strings) };
+    let view = |view: u128| {
+        let text = if view as u32 as usize > INLINE_BYTES { u128::from(u32::MAX) << 32 } else { u128::MAX << 32 };
+        u128::from_le_bytes(view.to_le_bytes().map(change)) & text | view & !text
+    };
+    let buffers = Vec::from_iter(strings.data_buffers().iter().map(|bytes| Buffer::from_vec(map(bytes, change))));
+    // SAFETY: lengths and places are kept, and each prefix has changed as the bytes that it copies have.
+    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(map(strings.views(), view).into(), buffers, None) }))
+}
+
 /// Strings as they are, and numbers as the bytes that ClickHouse holds them in.
 pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
     if !array.data_type().is_primitive() {

@@ -105,8 +105,16 @@ impl Fold for Frequent {
     }
 
     fn merge(&self, into: &mut Counts, other: Counts) {
-        // What is dropped depends on the order of adding.
-        BTreeMap::from(other).into_iter().for_each(|(value, count)| self.add(into, value, count));
+        if into.0.is_empty() && other.0.len() <= 2 * self.counters {
+            *into = other;
+            return;
+        }
+        let mut counts = Vec::from_iter(other.0);
+        if into.0.len() + counts.len() > 2 * self.counters {
+            // What is dropped depends on the order of adding.
+            counts.sort_unstable();
+        }
+        counts.into_iter().for_each(|(value, count)| self.add(into, value, count));
     }
 
     fn result(&self, state: &Counts) -> Result<Value> {

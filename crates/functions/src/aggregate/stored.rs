@@ -134,37 +134,3 @@ fn read_numbers<T: Number + NumCast>(rows: &mut [&[u8]], nullable: bool) -> Opti
     }
     Some(add_nulls(T::array(numbers), nulls.as_ref()))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn states_have_the_bytes_of_their_values() {
-        let text = |length| Value::Bytes(vec![200; length]);
-        let cases = [
-            ("Tuple(Int64, UInt64)", Value::Tuple(vec![Value::Int(i64::MIN), Value::UInt(u64::MAX)])),
-            ("Tuple(Tuple(Float64, String), UInt8)", {
-                Value::Tuple(vec![Value::Tuple(vec![Value::Float(-0.5), text(300)]), Value::UInt(1)])
-            }),
-            ("Nullable(Int64)", Value::Int(-3)),
-            ("Nullable(Float32)", Value::Float(f64::INFINITY)),
-            ("Nullable(String)", text(2)),
-            ("Decimal(38, 2)", Value::Int128(-1 << 100)),
-            ("Array(Int16)", Value::Array(vec![Value::Int(-300)])),
-        ];
-        for (ty, value) in cases {
-            let ty: DataType = ty.parse().unwrap();
-            let values = [value, ty.default_value()];
-            let stored = store(&Value::to_array(&ty, &values).unwrap()).unwrap();
-            for (bytes, value) in stored.as_binary_view().bytes_iter().zip(&values) {
-                let mut expected = Vec::new();
-                encode(&(VERSION, value), &mut expected).unwrap();
-                assert_eq!(bytes, expected, "{ty}");
-                let cut = Value::to_array(&DataType::String, &[Value::Bytes(bytes[..bytes.len() - 1].to_vec())]);
-                assert!(load(&cut.unwrap(), &ty, &[]).is_err(), "{ty}");
-            }
-            assert_eq!(Value::all_of(&load(&stored, &ty, &[]).unwrap()), values, "{ty}");
-        }
-    }
-}

@@ -93,6 +93,14 @@ impl Uniques {
 }
 
 fn in_order(mut values: Vec<Value>) -> Vec<Value> {
+    let is_signed = values.iter().all(|value| matches!(value, Value::Int(_)));
+    if is_signed || values.iter().all(|value| matches!(value, Value::UInt(_))) {
+        let mut numbers: Vec<i128> = values.iter().filter_map(Value::as_i128).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        let value = |number: i128| if is_signed { Value::Int(number as i64) } else { Value::UInt(number as u64) };
+        return numbers.into_iter().map(value).collect();
+    }
     values.sort();
     values.dedup();
     values

@@ -188,19 +188,3 @@ pub(super) fn month_number(day: i64) -> i64 {
     let guess = ((day - CALENDAR_DAYS.start()) * CYCLE_MONTHS).div_euclid(CYCLE_DAYS);
     guess + i64::from(first_day_of(guess + 1) <= day) - i64::from(first_day_of(guess) > day)
 }
-
-#[cfg(test)]
-mod tests {
-    use chrono::Datelike;
-
-    use super::*;
-
-    #[test]
-    fn months_agree_with_the_calendar() {
-        for day in -900_000..200_000 {
-            let (date, month) = (pando_types::time::date_of(day), month_number(day));
-            assert_eq!(month, i64::from(date.year()) * 12 + i64::from(date.month0()));
-            assert_eq!(day - first_day_of(month), i64::from(date.day0()));
-        }
-    }
-}

@@ -23,8 +23,8 @@ pub(super) fn register(all: &mut Registry) {
         of_one(|| Kernel::of_string(DataType::UInt64, |text| characters(text) as u64)),
     );
     all.add("isValidUTF8", of_one(|| Kernel::string_test(|text| str::from_utf8(text).is_ok())));
-    all.add("lower lcase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_lowercase))));
-    all.add("upper ucase", same_length(|text, out| out.extend(text.iter().map(u8::to_ascii_uppercase))));
+    all.add("lower lcase", by_byte(|byte| byte.to_ascii_lowercase()));
+    all.add("upper ucase", by_byte(|byte| byte.to_ascii_uppercase()));
     all.add("lowerUTF8", rewriting(|text, out| recase(text, u8::to_ascii_lowercase, str::to_lowercase, out)));
     all.add("upperUTF8", rewriting(|text, out| recase(text, u8::to_ascii_uppercase, str::to_uppercase, out)));
     all.add("reverse", |call| match call.types().next() {
@@ -79,6 +79,14 @@ pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Res
 /// [`rewriting`], under which a `FixedString` keeps its type.
 pub(super) fn same_length(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
     move |call| Ok(rewriting(write)(call)?.giving(call.ty(0).clone()))
+}
+
+/// Changes each byte alone, whole buffers at a time. `change` must leave zero as it is.
+fn by_byte(change: impl Fn(u8) -> u8 + Copy + Send + Sync + 'static) -> impl Fn(&Call) -> Result<Kernel> {
+    move |call| {
+        let run = move |args: &[Datum], _| columns::map_bytes(args[0].array.as_binary_view(), change);
+        call.expect(&[DataType::is_string]).map(|()| Kernel::new(call.ty(0).clone(), run).costly())
+    }
 }
 
 /// A value of a fixed size is empty if it is all zeros.

@@ -120,3 +120,45 @@ fn any_arguments_give_a_clear_error_or_a_column_of_the_declared_type() {
     }
     assert!(faults.is_empty(), "{faults:#?}");
 }
+
+#[test]
+fn a_stored_state_is_a_version_and_its_value() {
+    use arrow::array::AsArray;
+    use pando_functions::{Aggregate, Groups};
+    use pando_types::{DataType, Value};
+    let cases = [
+        ("avg", "Int64", Value::Int(i64::MIN)),
+        ("avg", "Nullable(Float64)", Value::Float(-0.5)),
+        ("max", "Int16", Value::Int(-300)),
+        ("min", "UInt64", Value::UInt(u64::MAX)),
+        ("any", "String", Value::Bytes(vec![200; 300])),
+        ("sum", "Decimal(38, 2)", Value::Int128(-1 << 100)),
+        ("quantileExact", "Float32", Value::Float(1.5)),
+    ];
+    for (name, ty, value) in cases {
+        let types: [DataType; 1] = [ty.parse().unwrap()];
+        // The second group has no rows.
+        let fed = |function: &Aggregate, column, groups: &[u32]| {
+            let mut accumulator = function.accumulator();
+            accumulator.update(&[column], Groups::Each(groups, 2)).map(|()| accumulator)
+        };
+        let [plain, storing] =
+            ["", "State"].map(|end| Aggregate::resolve(&format!("{name}{end}"), &[], &types).unwrap());
+        let column = Value::to_array(&types[0], &[value]).unwrap();
+        let states = Value::all_of(&fed(&plain, column.clone(), &[0]).unwrap().states(2).unwrap());
+        let stored = fed(&storing, column, &[0]).unwrap().results(2).unwrap();
+        let merging = Aggregate::of_state_type(storing.result_type()).unwrap();
+        for (bytes, state) in stored.as_binary_view().bytes_iter().zip(&states) {
+            let mut expected = Vec::new();
+            postcard::to_extend(&(1u8, state), &mut expected).unwrap();
+            assert_eq!(bytes, expected, "{name} of {ty}");
+            let cut = Value::to_array(&DataType::String, &[Value::Bytes(bytes[..bytes.len() - 1].to_vec())]).unwrap();
+            assert!(fed(&merging, cut, &[0]).is_err(), "{name} of {ty}");
+        }
+        assert_eq!(
+            Value::all_of(&fed(&merging, stored, &[0, 1]).unwrap().states(2).unwrap()),
+            states,
+            "{name} of {ty}"
+        );
+    }
+}

@@ -239,6 +239,17 @@ def test_a_stale_read_takes_a_setting(cluster, t, pair):
     assert count(behind, t, fallback_to_stale_replicas_for_distributed_queries=1) == 3
 
 
+def test_a_replica_that_cannot_catch_up_does_not_deny_a_column_that_it_has_missed(cluster, t, pair):
+    ahead, behind = pair
+    behind.kill()
+    ahead.query(f"ALTER TABLE {t} ADD COLUMN added UInt8")
+    ahead.kill()
+    cluster.zookeeper.kill()
+    behind.start()
+    with pytest.raises(QueryError, match="Code: 369"):
+        behind.query(f"SELECT added FROM {t}")
+
+
 def test_idle_tables_and_reads_cost_zookeeper_nothing(cluster, t):
     for index in range(30):
         create_replicated(cluster.nodes[:2], f"{t}_{index}")

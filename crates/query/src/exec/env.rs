@@ -9,7 +9,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use futures::TryStreamExt;
 use pando_storage::Snapshot;
-use pando_types::{Error, Result, TimeZone, error};
+use pando_types::{Error, ErrorKind, Result, TimeZone, error};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
@@ -110,7 +110,15 @@ impl Env {
         let (env, guard) = (self.clone(), self.cancelled.clone().drop_guard());
         let result = self.resources.pool.spawn_blocking(move || work(&env)).await;
         DropGuard::disarm(guard);
-        result.map_err(crashed)?
+        // A column may be unknown only because this replica could not catch up, and then another replica should be asked.
+        result.map_err(crashed)?.map_err(|error| match error.kind() {
+            ErrorKind::Invalid => self.failure_to_pin().unwrap_or(error),
+            _ => error,
+        })
+    }
+
+    fn failure_to_pin(&self) -> Option<Error> {
+        self.snapshots.lock().values().find_map(|pinned| pinned.get()?.as_ref().err().cloned())
     }
 
     pub fn wait_for<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {

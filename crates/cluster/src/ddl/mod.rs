@@ -105,8 +105,15 @@ impl Queue {
     }
 
     async fn finished(&self, name: &str) -> Result<BTreeMap<Address, Outcome>> {
-        let records = self.coordinator.child_nodes(&self.folder(name, FINISHED)).await?;
-        records.into_iter().map(|(host, node)| Ok((unescape(&host).try_into()?, decode(&node.text())?))).collect()
+        self.outcomes(name, &self.coordinator.children(&self.folder(name, FINISHED)).await?).await
+    }
+
+    /// `hosts` are names under `finished/`.
+    async fn outcomes(&self, name: &str, hosts: &[String]) -> Result<BTreeMap<Address, Outcome>> {
+        let paths = Vec::from_iter(hosts.iter().map(|host| join(&self.folder(name, FINISHED), host)));
+        let nodes = try_join_all(paths.iter().map(|path| self.coordinator.get(path))).await?;
+        let records = hosts.iter().zip(nodes).filter_map(|(host, node)| Some((host, node?)));
+        records.map(|(host, node)| Ok((unescape(host).try_into()?, decode(&node.text())?))).collect()
     }
 
     /// The hosts' outcomes, once all have one or `patience` has run out.
@@ -115,8 +122,9 @@ impl Queue {
         let mut finished = BTreeMap::new();
         loop {
             let read = async {
-                let (_, changed) = self.coordinator.watch_children(&self.folder(name, FINISHED)).await?;
-                Ok::<_, pando_types::Error>((self.finished(name).await?, changed))
+                let (mut hosts, changed) = self.coordinator.watch_children(&self.folder(name, FINISHED)).await?;
+                hosts.retain(|host| !unescape(host).try_into().is_ok_and(|host: Address| finished.contains_key(&host)));
+                Ok::<_, pando_types::Error>((self.outcomes(name, &hosts).await?, changed))
             };
             let changed = match timeout_at(deadline, read).await {
                 Ok(Ok((outcomes, changed))) => {

@@ -12,7 +12,7 @@ use pando_types::{ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Catalog, Definition, Records, State, difference};
+use super::{Catalog, Records, State, difference};
 use crate::Node;
 
 const ROOT: &str = "/clickhouse/pando/nodes";
@@ -96,10 +96,10 @@ impl Mirror {
         loop {
             let state = states.borrow_and_update().clone();
             match self.copy(&state, known.take()).await {
-                Ok(records) => {
-                    self.copied.send_replace(state);
+                Ok(()) => {
+                    self.copied.send_replace(state.clone());
                     tokio::select! {
-                        _ = states.changed() => known = Some(records),
+                        _ = states.changed() => known = Some(state),
                         // The coordinator may have come back empty.
                         _ = sessions.changed() => {}
                     }
@@ -112,16 +112,20 @@ impl Mirror {
         }
     }
 
-    async fn copy(&self, state: &State, known: Option<Records>) -> Result<Records, Error> {
-        let old = match known {
-            Some(records) => records,
+    /// `known` is the state that the mirror is known to hold.
+    async fn copy(&self, state: &State, known: Option<Arc<State>>) -> Result<(), Error> {
+        let unlike = |state: &State, other: &State| -> Records {
+            state.records(state.tables_unlike(other).iter().filter(|relation| relation.definition.outlives_disk()))
+        };
+        let old = match &known {
+            Some(known) => unlike(known, state),
             None => {
                 self.coordinator.ensure(&self.path).await?;
                 let nodes = self.coordinator.child_nodes(&self.path).await?;
                 nodes.into_iter().map(|(key, node)| (key, node.data.into())).collect()
             }
         };
-        let new = state.records(Definition::outlives_disk);
+        let new = unlike(state, &known.unwrap_or_default());
         let operations = difference(&self.path, &old, &new);
         if !operations.is_empty() {
             match self.coordinator.commit(operations.clone()).await {
@@ -134,7 +138,7 @@ impl Mirror {
                 committed => drop(committed?),
             }
         }
-        Ok(new)
+        Ok(())
     }
 
     /// Waits a moment for the catalog's present state to be copied.

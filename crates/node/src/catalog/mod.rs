@@ -12,7 +12,7 @@ mod lifecycle;
 mod mirror;
 mod relation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -107,11 +107,19 @@ impl State {
         outer.into_iter().chain(inner).collect()
     }
 
-    fn records(&self, keep: impl Fn(&Definition) -> bool) -> Records {
+    /// The tables that are not the very same in `other`. An edit touches a few of what may be thousands.
+    fn tables_unlike(&self, other: &State) -> Vec<Arc<Relation>> {
+        let shared = HashSet::<_>::from_iter(other.tables.values().map(|relation| Arc::as_ptr(relation).addr()));
+        self.tables.values().filter(|relation| !shared.contains(&Arc::as_ptr(relation).addr())).cloned().collect()
+    }
+
+    /// Those of all the databases, and of these tables.
+    fn records<'a>(&self, tables: impl IntoIterator<Item = &'a Arc<Relation>>) -> Records {
         let databases =
             self.databases.values().map(|it| (DATABASE_PREFIX.to_owned() + &escape(&it.name), encode(it).into()));
-        let tables = self.tables.values().filter(|relation| keep(&relation.definition));
-        databases.chain(tables.map(|it| (TABLE_PREFIX.to_owned() + &it.definition.id, it.record.clone()))).collect()
+        databases
+            .chain(tables.into_iter().map(|it| (TABLE_PREFIX.to_owned() + &it.definition.id, it.record.clone())))
+            .collect()
     }
 
     /// Adds what is stored below `path`, where the name is free. The tables are not opened.
@@ -211,9 +219,10 @@ impl Edit<'_> {
     /// Returns the tables that are gone, whose data is still to be removed.
     pub async fn commit(&mut self, ddl: Option<&str>) -> Result<Vec<Arc<Relation>>> {
         let (store, before) = (&self.catalog.store, self.catalog.state());
-        let (old, new) = (before.records(|_| true), self.state.records(|_| true));
+        let mut gone = before.tables_unlike(&self.state);
+        let (old, new) = (before.records(&gone), self.state.records(&self.state.tables_unlike(&before)));
         let is_in = |records: &Records, id: &str| records.contains_key(&format!("{TABLE_PREFIX}{id}"));
-        let gone: Vec<_> = before.tables.values().filter(|it| !is_in(&new, &it.definition.id)).cloned().collect();
+        gone.retain(|it| !is_in(&new, &it.definition.id));
         let settled = store.children(GRAVES).await?.into_iter().filter(|id| is_in(&new, id));
 
         let mut operations = difference(RECORDS, &old, &new);

@@ -19,6 +19,7 @@ from harness.faults.site import DISK_BYTES, Machine
 
 Fault = AbstractContextManager[None]
 RECOVERY_SECONDS = 90
+RECOVERY_TRIES = 4
 
 # These may overlap. The others begin on a cluster that has recovered, so that there is a second copy of all they harm.
 PASSING = [
@@ -75,12 +76,24 @@ class Nemesis:
         self.history.faults.append(Note(kind, self.history.now(), f"{names} {detail}".strip()))
 
     def within_time(self, what: str, succeeds: Callable[[], object]) -> bool:
-        try:
-            eventually(lambda: bool(succeeds()), True, RECOVERY_SECONDS, pause=0.3)
-        except AssertionError as error:
-            self.history.violated("stuck", f"{what} {error}")
-            return False
-        return True
+        """The time starts again if ZooKeeper lacked a quorum in it. On a busy machine, elections take minutes."""
+        quorums: list[bool] = []
+
+        def attempt() -> bool:
+            quorums.append(self.site.has_quorum())
+            return bool(succeeds())
+
+        for _ in range(RECOVERY_TRIES):
+            quorums.clear()
+            try:
+                eventually(attempt, True, RECOVERY_SECONDS, pause=0.3)
+                return True
+            except AssertionError as error:
+                complaint = f"{what} {error}"
+            if all(quorums):
+                break
+        self.history.violated("stuck", complaint if all(quorums) else f"{complaint}, and ZooKeeper lacked a quorum")
+        return False
 
     def _recovered(self) -> bool:
         """Waits until each replica holds a sound copy of every part. CHECK TABLE finds damage that no query has met."""

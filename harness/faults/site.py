@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from harness.cluster import Node, Topologies, ZooKeeper, server_config
@@ -54,7 +55,7 @@ class Site:
         ensemble = "".join(f"server.{i}={keeper.host}:2888:3888\n" for i, keeper in enumerate(self.keepers, 1))
         for number, keeper in enumerate(self.keepers, 1):
             with open(keeper.folder / "zoo.cfg", "a") as config:
-                config.write(f"initLimit=20\nsyncLimit=8\npreAllocSize=1024\n{ensemble}")
+                config.write(f"initLimit=60\nsyncLimit=8\npreAllocSize=1024\n{ensemble}")
             (keeper.folder / "data/myid").write_text(str(number))
         profile = "".join(f"<{name}>{value}</{name}>" for name, value in settings.items())
         for shard, replicas in self.shards.items():
@@ -75,6 +76,14 @@ class Site:
             machine.kill()
             if keep_disks:  # they end with the namespace
                 shutil.copytree(machine.folder / "data", machine.folder / "disk")
+
+    def has_quorum(self) -> bool:
+        """A server tells its mode only while it is part of one."""
+        for keeper in self.keepers:
+            with suppress(OSError):
+                if keeper.stats().get("Mode") == "leader":
+                    return True
+        return False
 
     def replicas_of(self, node: Node) -> list[Node]:
         return self.shards[int(node.shard)]

@@ -60,6 +60,11 @@ def join(node: Node, layout: str = "ORDER BY id") -> None:
     node.query("SYSTEM SYNC REPLICA t")
 
 
+def merge(node: Node) -> None:
+    node.query("SYSTEM START MERGES t")
+    node.query("OPTIMIZE TABLE t FINAL")
+
+
 def one_row(row: int) -> str:
     return f"INSERT INTO t VALUES ({row}, 0, 1, 'note')"
 
@@ -71,8 +76,7 @@ def rows(cluster: Cluster, size: int) -> Figures:
     ask("SYSTEM STOP MERGES t")
     load = f"INSERT INTO t {ROWS.format(first=0, part=0, count=size)}"
     yield "load a million", cost([node], lambda _: ask(load)) / millions
-    ask("SYSTEM START MERGES t")
-    yield "merge a million", cost([node], lambda _: ask("OPTIMIZE TABLE t FINAL")) / millions
+    yield "merge a million", cost([node], lambda _: merge(node)) / millions
     for name, sql in [
         ("group a million into few", "SELECT note, sum(value) FROM t GROUP BY note FORMAT Null"),
         ("group a million into many", "SELECT id * 7 AS k, count() FROM t GROUP BY k FORMAT Null"),
@@ -91,7 +95,7 @@ def parts(cluster: Cluster, size: int) -> Figures:
     yield "insert a row", cost([node], lambda k: ask(one_row(size + k)), 50)
     yield "key lookup, for each part", cost([node], lambda k: ask(f"SELECT * FROM t WHERE id = {k}"), 50) / size
     yield "scan a part", cost([node], lambda _: ask("SELECT sum(value) FROM t"), 20) / size
-    yield "merge a part", cost([node], lambda _: [ask("SYSTEM START MERGES t"), ask("OPTIMIZE TABLE t FINAL")]) / size
+    yield "merge a part", cost([node], lambda _: merge(node)) / size
 
 
 def partitions(cluster: Cluster, size: int) -> Figures:

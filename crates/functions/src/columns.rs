@@ -13,7 +13,7 @@ pub use pando_types::kernels::test;
 use crate::headroom::{check_column, check_copies};
 
 /// Strings up to this long are held inside their view.
-pub const INLINE_BYTES: usize = 12;
+pub const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 /// For each length, the bits of that many bytes.
 const INLINE_MASKS: [u128; INLINE_BYTES + 1] = {
     let (mut masks, mut length) = ([0; _], 0);

@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.cluster import ENGINE, HOST, Cluster, eventually, free_port
+from harness.tables import replica_state
 
 LOGGER = "<logger><level>debug</level><formatting><type>json</type></formatting></logger>"
 LOBBY = "<allow_databases><database>lobby</database></allow_databases>"
@@ -77,6 +78,8 @@ def test_status_explains_a_lost_shard_and_its_spool_until_it_is_back(cluster, ta
     cluster.nodes[2].kill()
     code, text = status(first)
     assert code == 1 and text.count("DOWN") == 1 and "one copy fewer" in text and "What to do: Start it" in text
+    eventually(lambda: replica_state(cluster.nodes[3], table, "active_replicas"), "1")
+    assert first.query("SELECT uniqExact(address) FROM system.cluster_health WHERE NOT is_healthy") == "1"
 
     cluster.nodes[3].kill()
     first.query(f"INSERT INTO {table}_all VALUES (4)")

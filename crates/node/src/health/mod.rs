@@ -147,8 +147,10 @@ impl Member {
 
 pub async fn table(session: &Session) -> Result<Table> {
     let (members, silent) = (session.members().await, Report::default());
+    let all_answer = members.iter().all(|member| member.report.is_ok());
     let shards = members.chunk_by(|one, next| (&one.cluster, one.shard) == (&next.cluster, next.shard));
-    let judged = shards.flat_map(|shard| shard.iter().map(move |member| (member, problems::of(member, shard))));
+    let judged =
+        shards.flat_map(|shard| shard.iter().map(move |member| (member, problems::of(member, shard, all_answer))));
     let judged = judged.map(|(member, problems)| (member, member.report.as_deref().unwrap_or(&silent), problems));
     let rows = rows!(judged, |(member, report, problems)| {
         "cluster": "String" = member.cluster,

@@ -24,8 +24,8 @@ macro_rules! problem {
     };
 }
 
-/// `shard` is all the members of `member`'s shard.
-pub fn of(member: &Member, shard: &[Member]) -> Vec<Problem> {
+/// `shard` is all the members of `member`'s shard. `all_answer` is about those of every cluster.
+pub fn of(member: &Member, shard: &[Member], all_answer: bool) -> Vec<Problem> {
     let answering = shard.iter().filter(|other| other.report.is_ok()).count();
     let report = match &member.report {
         Ok(report) => report,
@@ -44,7 +44,7 @@ pub fn of(member: &Member, shard: &[Member]) -> Vec<Problem> {
     }
     // Whatever else is wrong without a coordinator follows from that.
     let tables = report.tables.iter().filter(|_| !report.has_lost_coordinator);
-    problems.extend(tables.flat_map(|table| of_table(table, answering == shard.len())));
+    problems.extend(tables.flat_map(|table| of_table(table, all_answer)));
     problems
 }
 
@@ -83,7 +83,7 @@ fn of_node(report: &Report) -> impl Iterator<Item = Problem> {
     coordinator.into_iter().chain(disk)
 }
 
-fn of_table(table: &TableReport, is_shard_whole: bool) -> Vec<Problem> {
+fn of_table(table: &TableReport, all_answer: bool) -> Vec<Problem> {
     let (TableReport { name, lag, .. }, mut problems) = (table, Vec::new());
     if let Some(Error { message, .. }) = &table.broken {
         problems.push(problem!("{name} cannot be opened: {message}", "Remove the cause, and restart the node."));
@@ -104,7 +104,7 @@ fn of_table(table: &TableReport, is_shard_whole: bool) -> Vec<Problem> {
         }
         // A node that does not answer has a problem of its own, which explains this one.
         let absent = replica.members.iter().filter(|(_, is_active)| !**is_active).map(|(name, _)| name).join(", ");
-        if is_shard_whole && !absent.is_empty() {
+        if all_answer && !absent.is_empty() {
             problems.push(problem!(
                 "{name} has replicas that are not active: {absent}.",
                 "Start or attach them. For one that is gone for good, run SYSTEM DROP REPLICA."

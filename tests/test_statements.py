@@ -171,7 +171,7 @@ def test_a_dropped_or_half_made_table_leaves_nothing_on_disk(node, run):
     run("DROP TABLE a")
     assert folders() == before
     with ThreadPoolExecutor() as pool:
-        pool.submit(run, "CREATE TABLE b ENGINE = Log AS SELECT number FROM system.numbers WHERE number < 0")
+        pool.submit(run, "CREATE TABLE b ENGINE = Log AS SELECT number FROM system.numbers WHERE intHash64(number) = 7")
         eventually(lambda: folders() != before, True)
         node.kill()
     node.start()

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use arrow::array::{Array, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, Buffer};
-use pando_types::kernels::repacked;
+use pando_types::kernels::{repacked, total_length};
 
 use super::codes::Codes;
 use super::entries::{Entries, EntryWriter};
@@ -19,6 +19,8 @@ const MAX_DISTINCT_SHARE: f64 = 0.9;
 const BLOCKS_BETWEEN_TRIES: usize = 3;
 /// Strings that are picked from more bytes than this are unlikely to be in the processor's cache.
 const CACHED_BYTES: usize = 8 << 20;
+/// Strings this long are read in one sweep wherever they lie, so a copy would only take memory.
+const LONG_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct StringWriter {
@@ -28,7 +30,8 @@ pub struct StringWriter {
 
 impl StringWriter {
     pub fn write(&mut self, strings: &BinaryViewArray, compress: bool, out: &mut Writer) {
-        let is_scattered = strings.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_BYTES;
+        let is_scattered = strings.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_BYTES
+            && total_length(strings, 0) < LONG_BYTES * strings.len();
         // Sorting leaves strings far apart in memory. Fetching them first spares each later pass the waiting.
         let strings = &if is_scattered { repacked(strings) } else { strings.clone() };
         if self.blocks_to_skip > 0 {

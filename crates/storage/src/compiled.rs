@@ -238,6 +238,10 @@ impl Formula {
         self.inputs.first().filter(|_| self.expression.is_none())
     }
 
+    pub fn is_deterministic(&self) -> bool {
+        self.expression.as_ref().is_none_or(|expression| expression.is_deterministic())
+    }
+
     pub fn can_fail(&self) -> bool {
         self.expression.as_ref().is_some_and(|expression| expression.can_fail())
     }

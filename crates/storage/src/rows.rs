@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType as ArrowType, UInt8Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType as ArrowType, UInt8Type};
 use foldhash::HashMap;
 use pando_types::{Result, fail};
 use rayon::prelude::*;
@@ -169,9 +169,25 @@ pub fn filter(values: ArrayRef, mask: Option<&BooleanBuffer>) -> Result<ArrayRef
 
 /// `old`, with the rows that `places` marks taken in turn from `new`.
 pub fn patch(old: &ArrayRef, places: &BooleanBuffer, new: &ArrayRef) -> Result<ArrayRef> {
+    if old.null_count() + new.null_count() == 0 && old.data_type() == new.data_type() {
+        arrow::array::downcast_primitive_array!(
+            old => return Ok(Arc::new(patch_numbers(old, places, new.as_primitive()))),
+            _ => {}
+        )
+    }
     let mut positions: Vec<u32> = (0..old.len() as u32).collect();
     places.set_indices().zip(old.len() as u32..).for_each(|(row, position)| positions[row] = position);
     take(&concat(vec![old.clone(), new.clone()])?, &positions.into())
+}
+
+fn patch_numbers<T: ArrowPrimitiveType>(
+    old: &PrimitiveArray<T>,
+    places: &BooleanBuffer,
+    new: &PrimitiveArray<T>,
+) -> PrimitiveArray<T> {
+    let mut values = old.values().to_vec();
+    pando_types::kernels::spread(new.values(), places, &mut values);
+    PrimitiveArray::new(values.into(), None).with_data_type(old.data_type().clone())
 }
 
 /// Where a formula of type `Bool` holds.

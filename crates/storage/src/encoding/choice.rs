@@ -15,6 +15,8 @@ const RIVAL_SHARE: f64 = 0.88;
 const RIVAL_BITS: f64 = 3.5;
 /// Runs that only break up one common value decode several times slower than a bitmap of the others.
 const SLOW_RUNS: f64 = 2.0;
+/// Setting a common value apart doubles the time to decode, which a rarer one does not repay.
+const MIN_COMMON_SHARE: f64 = 0.3;
 /// Unpacked values need no decoding at all.
 const PACKED_SHARE: f64 = 0.97;
 /// Packed words come in rows of this many bytes, so shorter input cannot shrink.
@@ -55,12 +57,14 @@ fn rival<T: Word>(values: &[T], frames: &[Frame<T>], limit: f64) -> Option<Choic
     let widest = frames.iter().map(|frame| frame.width).max()? as f64;
     let run_share = changes(values) as f64 / values.len() as f64;
     let sample = Sample::of(values);
+    let sparse_bits =
+        if sample.common_share < MIN_COMMON_SHARE { f64::INFINITY } else { 1.0 + (1.0 - sample.common_share) * widest };
     let rivals = [
         (
             run_share * (widest + 4.0 - run_share.log2()) * if sample.common_share > 0.9 { SLOW_RUNS } else { 1.0 },
             Choice::Runs,
         ),
-        (1.0 + (1.0 - sample.common_share) * widest, Choice::Sparse { common: sample.common }),
+        (sparse_bits, Choice::Sparse { common: sample.common }),
         (step_width(values), Choice::Delta),
     ];
     let best = rivals.into_iter().filter(|(bits, _)| *bits < limit).min_by(|a, b| a.0.total_cmp(&b.0));

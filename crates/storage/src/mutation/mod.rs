@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compiled::Formula;
 use crate::read::{Change, SpanReader};
-use crate::rows::{Rows, holds, patch};
+use crate::rows::{Lazy, Rows, holds, patch};
 use crate::{Column, ColumnId, CompiledSchema, DefaultKind, Expressions, TableSchema};
 
 pub use rewrite::{mutate, try_mutations};
@@ -225,11 +225,11 @@ impl Plan {
         for step in &self.steps {
             match step {
                 Step::Delete(condition) => {
-                    let deleted = holds(condition, &reader.selected(schema, None))?;
+                    let deleted = meeting(condition, reader, schema)?;
                     reader.retain(&!&deleted)?;
                 }
                 Step::Update { condition, assigned, derived } => {
-                    let places = holds(condition, &reader.selected(schema, None))?;
+                    let places = meeting(condition, reader, schema)?;
                     for together in [&assigned[..]].into_iter().chain(derived.chunks(1)).filter(|_| places.has_true()) {
                         let values =
                             together.iter().map(|(column, formula)| patched(reader, column, &places, Some(formula)));
@@ -261,4 +261,17 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The rows where a condition holds. One on a single column runs on its block's dictionary or runs, if it has them.
+fn meeting(condition: &Formula, reader: &SpanReader, schema: &CompiledSchema) -> Result<BooleanBuffer> {
+    if let [column] = &condition.inputs[..]
+        && condition.is_deterministic()
+        && !condition.can_fail()
+        && let Some(met) = reader
+            .test(column, None, &|values| holds(condition, &Lazy(values.len(), |_: &Column| Ok(values.clone()))))?
+    {
+        return Ok(met);
+    }
+    holds(condition, &reader.selected(schema, None))
 }

@@ -10,7 +10,7 @@ fn whole_numbers_of_every_length_print_and_parse() {
     let spread = (0..20_000i128).map(|n| (n * 0x9E37_79B9_7F4A_7C15 % (1 << 64)) >> (n % 64));
     for number in edges.chain(spread).flat_map(|number| [number, -number]) {
         let mut printed = Vec::new();
-        text::write_whole(number, &mut printed);
+        text::write_integer(number, &mut printed);
         assert_eq!(printed, number.to_string().as_bytes());
         assert_eq!(text::read_integer(&printed), Some(number));
     }

@@ -3,7 +3,7 @@
 mod numbers;
 mod parsing;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use pando_types::{
@@ -187,9 +187,6 @@ impl Cast {
                 })
             }));
         }
-        if from == DataType::IPv4 {
-            return Self::total(|array| print_addresses(u32::slice(array)));
-        }
         Self::total(move |array| {
             let print = text::Style::Bare.printer(&from, array, zone, b"NULL");
             columns::build_strings(array.len(), |row, out| {
@@ -198,24 +195,6 @@ impl Cast {
             })
         })
     }
-}
-
-fn print_addresses(addresses: &[u32]) -> Result<ArrayRef> {
-    /// Each octet's digits and a dot, and their length.
-    static OCTETS: LazyLock<[([u8; 4], u8); 256]> = LazyLock::new(|| {
-        let spelled =
-            |text: String| (std::array::from_fn(|at| *text.as_bytes().get(at).unwrap_or(&0)), text.len() as u8);
-        std::array::from_fn(|octet| spelled(format!("{octet}.")))
-    });
-    let octets = &*OCTETS;
-    columns::build_strings(addresses.len(), |row, out| {
-        for (text, length) in addresses[row].to_be_bytes().map(|octet| octets[usize::from(octet)]) {
-            out.extend_from_slice(&text);
-            out.truncate(out.len() + usize::from(length) - text.len());
-        }
-        out.pop();
-        Ok(())
-    })
 }
 
 /// Strings without the zero bytes at their ends.

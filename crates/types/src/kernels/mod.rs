@@ -4,9 +4,11 @@
 
 mod masks;
 mod strings;
+mod views;
 
 pub use masks::{compact, spread, test};
-pub use strings::{append, concat, hash_bytes, hash_wide, mix, repacked, same_bytes, total_length};
+pub use strings::{append, append_row, concat, hash_bytes, hash_wide, mix, repacked, same_bytes, total_length};
+pub use views::{VIEW_PADDING, strings_in, strings_of_lengths, view};
 
 /// Starts to fetch a value into the cache, if there is one at `index`.
 #[inline(always)]

@@ -75,6 +75,19 @@ pub fn append(out: &mut Vec<u8>, text: &[u8], length: usize) {
     out.truncate(end);
 }
 
+/// [`append`] for one of an array's strings.
+#[inline(always)]
+pub fn append_row(out: &mut Vec<u8>, strings: &BinaryViewArray, row: usize) {
+    let view = strings.views()[row];
+    let ByteView { length, buffer_index, offset, .. } = view.into();
+    if length > MAX_INLINE_VIEW_LEN {
+        return append(out, &strings.data_buffers()[buffer_index as usize][offset as usize..], length as usize);
+    }
+    let end = out.len() + length as usize;
+    out.extend_from_slice(&(view >> 32).to_le_bytes());
+    out.truncate(end);
+}
+
 /// The bytes of all the strings that are longer than `above`.
 #[multiversion(targets("x86_64+avx2+bmi2+fma"))]
 pub fn total_length(strings: &BinaryViewArray, above: u32) -> usize {

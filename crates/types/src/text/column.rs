@@ -142,14 +142,14 @@ fn bare<'a>(ty: &'a DataType, array: &'a dyn Array, zone: TimeZone) -> Printer<'
     let (scale, own_zone) = (ty.scale(), ty.zone().unwrap_or(zone));
     let literal = |ty, array| Style::Sql.printer(ty, array, zone, b"NULL");
     match ty.base() {
-        T::UInt8 => each::<UInt8Type>(array, write_whole),
-        T::UInt16 => each::<UInt16Type>(array, write_whole),
-        T::UInt32 => each::<UInt32Type>(array, write_whole),
-        T::UInt64 => each::<UInt64Type>(array, write_whole),
-        T::Int8 => each::<Int8Type>(array, write_whole),
-        T::Int16 => each::<Int16Type>(array, write_whole),
-        T::Int32 => each::<Int32Type>(array, write_whole),
-        T::Int64 => each::<Int64Type>(array, write_whole),
+        T::UInt8 => each::<UInt8Type>(array, write_integer),
+        T::UInt16 => each::<UInt16Type>(array, write_integer),
+        T::UInt32 => each::<UInt32Type>(array, write_integer),
+        T::UInt64 => each::<UInt64Type>(array, write_integer),
+        T::Int8 => each::<Int8Type>(array, write_integer),
+        T::Int16 => each::<Int16Type>(array, write_integer),
+        T::Int32 => each::<Int32Type>(array, write_integer),
+        T::Int64 => each::<Int64Type>(array, write_integer),
         T::Float32 => each::<Float32Type>(array, write_float),
         T::Float64 => each::<Float64Type>(array, write_float),
         T::Decimal { precision: ..=9, .. } => {
@@ -158,6 +158,7 @@ fn bare<'a>(ty: &'a DataType, array: &'a dyn Array, zone: TimeZone) -> Printer<'
         T::Decimal { precision: ..=18, .. } => {
             each::<Int64Type>(array, move |n, out| write_decimal(n.into(), scale, out))
         }
+        T::IPv4 => each::<UInt32Type>(array, write_ipv4),
         T::Date => each::<UInt16Type>(array, |day, out| write_date(day.into(), out)),
         T::DateTime(_) => each::<UInt32Type>(array, move |time, out| write_date_time(time.into(), 0, own_zone, out)),
         T::DateTime64 { .. } => each::<Int64Type>(array, move |time, out| write_date_time(time, scale, own_zone, out)),

@@ -41,12 +41,7 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
         {
             out.extend_from_slice(values[at].0.as_bytes());
         }
-        (T::IPv4, _) => {
-            for (index, octet) in (integer as u32).to_be_bytes().into_iter().enumerate() {
-                out.extend((index > 0).then_some(b'.'));
-                write_integer(octet, out);
-            }
-        }
+        (T::IPv4, _) => write_ipv4(integer as u32, out),
         (_, Value::Bytes(bytes)) => write_bytes(ty, bytes, out),
         (T::Array(element), Value::Array(members)) => {
             write_list(b"[]", members, out, |member, out| write_quoted_value(element, member, zone, out));
@@ -63,7 +58,6 @@ pub fn write_value(ty: &DataType, value: &Value, zone: TimeZone, out: &mut Vec<u
                 write_quoted_value(mapped, &pair[1], zone, out);
             });
         }
-        (_, Value::UInt(number)) => write_integer(*number, out),
         _ => write_integer(integer, out),
     }
 }

@@ -1,5 +1,7 @@
 //! Numbers, dates and times, one kind at a time, for loops that know their type.
 
+use std::sync::LazyLock;
+
 use chrono::Datelike;
 
 use crate::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, day_number, year_month_day};
@@ -250,17 +252,14 @@ impl Digits<'_> {
     }
 }
 
+/// Up to 64 bits, it takes no branch on each digit and no copy of a varying length, as `itoa` does.
 #[inline]
-pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-/// [`write_integer`] for up to 64 bits, without a branch on each digit.
-#[inline]
-pub fn write_whole(number: impl Into<i128>, out: &mut Vec<u8>) {
+pub fn write_integer(number: impl Into<i128>, out: &mut Vec<u8>) {
     const EIGHT: u64 = 100_000_000;
     let number = number.into();
-    let magnitude = number.unsigned_abs() as u64;
+    let Ok(magnitude) = u64::try_from(number.unsigned_abs()) else {
+        return out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    };
     let end = out.len() + usize::from(number < 0);
     out.push(b'-');
     out.truncate(end);
@@ -294,6 +293,11 @@ fn eight_digits(number: u32) -> [u8; 8] {
 /// The shortest digits that read back exactly. As in ClickHouse, sizes from 1e-6 to below 1e21 have no exponent.
 pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
     let mut buffer = zmij::Buffer::new();
+    // The library writes these sizes without an exponent too.
+    if (1e-4..1e9).contains(&number.into().abs()) {
+        let shortest = buffer.format_finite(number);
+        return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());
+    }
     let shortest = if number.into().is_nan() { "nan" } else { buffer.format(number) };
     let has_exponent = super::find(shortest.as_bytes(), |byte| byte == b'e');
     let scientific = has_exponent.and_then(|at| Some((&shortest[..at], shortest[at + 1..].parse::<i32>().ok()?)));
@@ -318,24 +322,46 @@ pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
 
 /// Without trailing zeros, as ClickHouse prints by default.
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
-    let (magnitude, unit) = (unscaled.unsigned_abs(), POWERS_OF_TEN[usize::from(scale)] as u128);
-    if unscaled < 0 {
-        out.push(b'-');
-    }
-    match (u64::try_from(magnitude), u64::try_from(unit)) {
-        (Ok(magnitude), Ok(unit)) => write_fraction(magnitude / unit, magnitude % unit, scale, out),
-        _ => write_fraction(magnitude / unit, magnitude % unit, scale, out),
+    let unit = POWERS_OF_TEN[usize::from(scale)];
+    if let (Ok(unscaled), Ok(unit)) = (i64::try_from(unscaled), i64::try_from(unit)) {
+        write_fraction((unscaled / unit).into(), (unscaled % unit).into(), unit.into(), out)
+    } else {
+        write_fraction(unscaled / unit, unscaled % unit, unit, out)
     }
 }
 
-#[inline]
-fn write_fraction<T: itoa::Integer + Default + PartialEq>(whole: T, fraction: T, scale: u8, out: &mut Vec<u8>) {
-    write_integer(whole, out);
-    if fraction != T::default() {
-        out.push(b'.');
-        write_padded(fraction, scale.into(), out);
-        while out.pop_if(|digit| *digit == b'0').is_some() {}
+#[inline(always)]
+fn write_fraction(whole: i128, fraction: i128, unit: i128, out: &mut Vec<u8>) {
+    if whole == 0 && fraction < 0 {
+        out.push(b'-');
     }
+    write_integer(whole, out);
+    if fraction == 0 {
+        return;
+    }
+    // Adding the unit keeps the leading zeros, and the point takes the place of its 1.
+    let point = out.len();
+    match unit.checked_add(fraction.abs()) {
+        Some(padded) => write_integer(padded, out),
+        None => out.extend(format!("1{}", fraction.abs()).bytes()),
+    }
+    out[point] = b'.';
+    while out.pop_if(|digit| *digit == b'0').is_some() {}
+}
+
+pub fn write_ipv4(address: u32, out: &mut Vec<u8>) {
+    /// Each octet's digits and a dot, and their length.
+    static OCTETS: LazyLock<[([u8; 4], u8); 256]> = LazyLock::new(|| {
+        let spelled =
+            |text: String| (std::array::from_fn(|at| *text.as_bytes().get(at).unwrap_or(&0)), text.len() as u8);
+        std::array::from_fn(|octet| spelled(format!("{octet}.")))
+    });
+    let octets = &*OCTETS;
+    for (text, length) in address.to_be_bytes().map(|octet| octets[usize::from(octet)]) {
+        out.extend_from_slice(&text);
+        out.truncate(out.len() + usize::from(length) - text.len());
+    }
+    out.pop();
 }
 
 #[inline]

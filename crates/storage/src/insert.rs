@@ -1,15 +1,21 @@
 //! Makes a part of inserted rows.
 
+use std::sync::mpsc;
+
 use arrow::array::RecordBatch;
 use pando_types::{Result, fail};
-use parking_lot::Mutex;
 
 use crate::compiled::evaluate_all;
 use crate::merge::Purpose;
-use crate::part::writer::{PartWriter, Shape, StripeEncoder};
+use crate::part::stripe::{Shape, StripeEncoder, is_wide};
+use crate::part::writer::PartWriter;
 use crate::partition::key_at;
-use crate::rows::{Arranged, Rows, map_in_parallel, plain_bytes};
+use crate::rows::{Arranged, PARALLEL_ROWS, Rows, map_in_parallel, plain_bytes};
 use crate::{CompiledSchema, Part, Place};
+
+/// From this uncompressed size on, a part has a file for each column. A client waits for each one's sync, and the part
+/// is soon merged.
+const WIDE_BYTES: usize = 256 << 20;
 
 /// Sorts rows of one partition, applies the table's engine to them and writes them. The part is not synced.
 pub fn write_part(place: &Place, schema: &CompiledSchema, batches: &[RecordBatch]) -> Result<Part> {
@@ -21,14 +27,25 @@ pub fn write_part(place: &Place, schema: &CompiledSchema, batches: &[RecordBatch
     let measure =
         |batch: &RecordBatch| Ok(batch.columns().iter().map(|values| plain_bytes(values) as u64).sum::<u64>());
     let bytes = map_in_parallel(rows.len(), batches, measure)?.into_iter().sum();
-    let shape = Shape::new(schema, rows.len() as u64, bytes, true);
+    let shape = Shape::new(schema, rows.len() as u64, bytes);
     schema.sort_and_reduce(&mut rows, Purpose::Insert)?;
-    let mut writer = PartWriter::create(place, schema.partition_id(&partition), partition, shape.file_per_column)?;
+    let mut writer =
+        PartWriter::create(place, schema.partition_id(&partition), partition, is_wide(schema, bytes, WIDE_BYTES))?;
     writer.declare_all(schema)?;
-    // The disk works on each column while the next is encoded.
-    let (writer, encoder) = (Mutex::new(writer), StripeEncoder::new(schema, shape, None));
-    let rest = encoder.stripe_without_columns(&rows, &|id, blocks| writer.lock().append_stream(id, blocks))?;
-    let mut writer = writer.into_inner();
-    writer.append(rest)?;
+    let encoder = StripeEncoder::new(schema, shape, None);
+    if rows.len() < PARALLEL_ROWS {
+        writer.append(encoder.stripe(&rows)?)?;
+        return writer.finish();
+    }
+    // This thread writes each column, and waits for the disk, while the cores encode the next.
+    let ((sender, columns), mut rest) = (mpsc::channel(), None);
+    rayon::in_place_scope(|scope| {
+        let (encoder, rows, rest) = (&encoder, &rows, &mut rest);
+        scope.spawn(move |_| {
+            *rest = Some(encoder.stripe_without_columns(rows, &|id, blocks| drop(sender.send((id, blocks)))))
+        });
+        columns.into_iter().try_for_each(|(id, blocks)| writer.append_stream(id, blocks))
+    })?;
+    writer.append(rest.expect("a scope waits for its work")?)?;
     writer.finish()
 }

@@ -51,7 +51,7 @@ pub use expression::{CompileOptions, Expression, Expressions};
 pub use insert::write_part;
 pub use merge::{MergeOptions, merge};
 pub use mutation::{Command, Mutation, mutate, try_mutations};
-pub use part::writer::GRANULE_ROWS;
+pub use part::stripe::GRANULE_ROWS;
 pub use part::{Part, PartImport, checksum};
 pub use predicate::{Mapping, Predicate, RisingFunction, Subject, Test};
 pub use read::{Morsel, MorselReader, Snapshot, SnapshotPart};

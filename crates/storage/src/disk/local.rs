@@ -51,6 +51,12 @@ impl Disk for LocalDisk {
         missing.into_iter().try_for_each(|folder| self.sync_parent(folder))
     }
 
+    fn create_dirs(&self, parent: &Path, names: &[&str]) -> io::Result<()> {
+        self.create_dir(parent)?;
+        names.iter().try_for_each(|name| fs::create_dir_all(parent.join(name)))?;
+        self.sync(parent)
+    }
+
     fn create(&self, path: &Path) -> io::Result<Box<dyn Write + Send>> {
         Ok(Box::new(EagerFile { file: File::create_new(path)?, waiting: 0 }))
     }

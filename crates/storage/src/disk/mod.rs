@@ -35,6 +35,11 @@ pub trait Disk: Debug + Send + Sync {
     /// Makes a file's bytes, or the names in a folder, survive a crash.
     fn sync(&self, path: &Path) -> io::Result<()>;
 
+    /// Creates several folders within one, durably.
+    fn create_dirs(&self, parent: &Path, names: &[&str]) -> io::Result<()> {
+        names.iter().try_for_each(|name| self.create_dir(&parent.join(name)))
+    }
+
     fn exists(&self, path: &Path) -> io::Result<bool> {
         Ok(self.entry(path)?.is_some())
     }

@@ -271,7 +271,7 @@ impl Block {
         if let Some(valid) = &self.valid {
             bits::write(&bits::gather(valid, kept), &mut out);
         }
-        Ok(strings.write_kept(kept, &mut out)?.then_some(out.0))
+        strings.write_kept(kept, &mut out).map(|()| Some(out.0))
     }
 }
 

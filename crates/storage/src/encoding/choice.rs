@@ -118,12 +118,21 @@ impl<T: Word> Sample<T> {
 
 fn build_dictionary<T: Word>(values: &[T]) -> Option<Choice<T>> {
     let (mut known, mut distinct, mut codes) = (HashMap::default(), Vec::new(), Vec::with_capacity(values.len()));
+    // The last value that had each low byte, and its code, which spares most values a search. The first has code 0.
+    let mut recent = [(values[0], 0); 256];
+    known.insert(values[0], 0);
+    distinct.push(values[0]);
     for chunk in values.chunks(CHUNK) {
         codes.extend(chunk.iter().map(|&value| {
-            *known.entry(value).or_insert_with(|| {
-                distinct.push(value);
-                distinct.len() as u32 - 1
-            })
+            let slot = &mut recent[usize::from(bytemuck::bytes_of(&value)[0])];
+            if slot.0 != value {
+                let code = known.entry(value).or_insert_with(|| {
+                    distinct.push(value);
+                    distinct.len() as u32 - 1
+                });
+                *slot = (value, *code);
+            }
+            slot.1
         }));
         if distinct.len() > MAX_DISTINCT {
             return None;

@@ -7,6 +7,7 @@ use arrow::array::BinaryViewArray;
 use arrow::buffer::{BooleanBuffer, Buffer};
 use memchr::arch::all::packedpair::HeuristicFrequencyRank;
 use memchr::memmem::FinderBuilder;
+use pando_types::kernels::{strings_in, strings_of_lengths};
 
 use super::ints::{self, Ints};
 use super::prefixes::Prefixes;
@@ -128,21 +129,18 @@ impl Entries {
     }
 
     pub fn read(&self, wanted: &Selection) -> Parsed<BinaryViewArray> {
-        if let (None, None) = (&self.symbols, &self.prefixes) {
-            let (offsets, text) = (self.rest.offsets()?, &self.rest.bytes);
-            let views = wanted.map(|entry| view(text, offsets[entry], offsets[entry + 1] - offsets[entry]));
-            return array(views, text.clone());
-        }
-        let (mut lengths, mut text) = self.endings(wanted)?;
-        if let Some(prefixes) = &self.prefixes {
-            text = prefixes.join(wanted, &text, &mut lengths)?;
-        }
-        let mut end = 0u32;
-        let views = lengths.iter().map(|&length| {
-            end += length;
-            view(&text, end - length, length)
-        });
-        array(views.collect(), text)
+        let strings = if let (None, None) = (&self.symbols, &self.prefixes) {
+            let offsets = self.rest.offsets()?;
+            let places = wanted.map(|entry| (offsets[entry], offsets[entry + 1] - offsets[entry]));
+            strings_in(self.rest.bytes.clone(), places.into_iter())
+        } else {
+            let (mut lengths, mut text) = self.endings(wanted)?;
+            if let Some(prefixes) = &self.prefixes {
+                text = prefixes.join(wanted, &text, &mut lengths)?;
+            }
+            strings_of_lengths(text, &lengths)
+        };
+        strings.ok_or(Malformed("strings overrun their block"))
     }
 
     /// The lengths and text of what follows the wanted strings' prefixes.
@@ -182,13 +180,17 @@ impl Entries {
         Ok(super::bits::equal(&marks, true))
     }
 
-    /// Writes the kept entries without expanding them. `false`, with nothing written, unless they are FSST.
-    pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<bool> {
-        let Some((lengths, table)) = self.symbols.as_deref() else { return Ok(false) };
+    /// Writes the kept entries. Those in FSST are not expanded.
+    pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<()> {
         let kept = Selection::new(0..self.len(), Some(kept));
         Prefixes::write_kept(self.prefixes.as_ref(), &kept, out)?;
+        let Some((lengths, table)) = self.symbols.as_deref() else {
+            let (lengths, text) = self.endings(&kept)?;
+            write_plainly(&lengths, &text, text.len() >= MIN_LZ4_BYTES, out);
+            return Ok(());
+        };
         write_fsst_head(&lengths.select(&kept), table, out);
-        self.rest.write_kept(&kept, out).map(|()| true)
+        self.rest.write_kept(&kept, out)
     }
 }
 
@@ -209,27 +211,4 @@ impl HeuristicFrequencyRank for Frequencies {
     fn rank(&self, byte: u8) -> u8 {
         self.0[usize::from(byte)].min(200)
     }
-}
-
-/// Arrow's view of `length` bytes at `offset` in the array's only buffer, which is padded.
-#[inline(always)]
-fn view(text: &[u8], offset: u32, length: u32) -> u128 {
-    const INLINE_MASKS: [u128; 13] = {
-        let (mut masks, mut length) = ([0; 13], 0);
-        while length < 13 {
-            masks[length] = (1 << (8 * length)) - 1;
-            length += 1;
-        }
-        masks
-    };
-    let head = u128::from_le(bytemuck::pod_read_unaligned(&text[offset as usize..][..16]));
-    let inline = head & INLINE_MASKS[length.min(12) as usize];
-    let reference = head & u128::from(u32::MAX) | u128::from(offset) << 64;
-    std::hint::select_unpredictable(length <= 12, inline, reference) << 32 | u128::from(length)
-}
-
-fn array(views: Vec<u128>, text: Buffer) -> Parsed<BinaryViewArray> {
-    ensure(i32::try_from(text.len()).is_ok(), "strings overrun their block")?;
-    // SAFETY: `view` made each view from `text`, whose length was checked against the sum of the strings' lengths.
-    Ok(unsafe { BinaryViewArray::new_unchecked(views.into(), [text], None) })
 }

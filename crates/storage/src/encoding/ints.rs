@@ -255,6 +255,11 @@ pub fn accumulate(lengths: &mut [u32]) -> u64 {
 }
 
 pub fn translate<T: Copy>(codes: &[u32], values: &[T]) -> Vec<T> {
+    // With a place for every byte, the loop needs no check on each code.
+    if (1..=256).contains(&values.len()) && codes.len() >= CHUNK {
+        let table: [T; 256] = std::array::from_fn(|code| values[code.min(values.len() - 1)]);
+        return codes.iter().map(|&code| table[usize::from(code as u8)]).collect();
+    }
     codes.iter().map(|&code| values[code as usize]).collect()
 }
 
@@ -285,9 +290,17 @@ fn runs_within(ends: &[u32], range: Range<usize>) -> impl Iterator<Item = (usize
 /// Finds which of `size` entries the codes use, and makes the codes count only those.
 pub fn renumber(codes: &mut [u32], size: usize) -> BooleanBuffer {
     let mut ranks = vec![0u32; size];
-    codes.iter().for_each(|&code| ranks[code as usize] = 1);
+    // The first codes often use the whole of a small dictionary.
+    for some in codes.chunks(CHUNK.max(8 * size)) {
+        some.iter().for_each(|&code| ranks[code as usize] = 1);
+        if !ranks.contains(&0) {
+            break;
+        }
+    }
     let used = bits::equal(&ranks, 1);
-    accumulate(&mut ranks);
-    codes.iter_mut().for_each(|code| *code = ranks[*code as usize] - 1);
+    if used.has_false() {
+        accumulate(&mut ranks);
+        codes.iter_mut().for_each(|code| *code = ranks[*code as usize] - 1);
+    }
     used
 }

@@ -123,8 +123,8 @@ impl Strings {
         }))
     }
 
-    /// Writes a block of the kept rows without expanding any string, where the encoding allows that.
-    pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<bool> {
+    /// Writes a block of the kept rows without putting any string together, or looking for repeats again.
+    pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<()> {
         let Some(codes) = &self.codes else {
             out.byte(0);
             return self.entries.write_kept(kept, out);

@@ -16,7 +16,8 @@ use pando_types::{Result, fail};
 
 pub(crate) use self::engine::{Engine, Purpose};
 use self::slices::Cuts;
-use crate::part::writer::{PartWriter, Shape, StripeEncoder};
+use crate::part::stripe::{Shape, StripeEncoder, is_wide};
+use crate::part::writer::PartWriter;
 use crate::read::Source;
 use crate::rows::{Arranged, Rows, filter, patch};
 use crate::sort::{Given, SortKey};
@@ -24,6 +25,8 @@ use crate::{Column, CompiledSchema, Part, Place, SnapshotPart};
 
 /// A slice is held as its sources' blocks, in its new order, and at each step of encoding.
 const COPIES_OF_A_SLICE: u64 = 5;
+/// From this uncompressed size on, the result has a file for each column.
+const WIDE_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct MergeOptions {
@@ -52,7 +55,7 @@ pub fn merge(
     let identity = options.deduplicate.as_ref().map(|names| schema.deduplication_columns(names)).transpose()?;
     let rows: u64 = parts.iter().map(|part| part.rows()).sum();
     let bytes: u64 = parts.iter().map(|part| part.uncompressed_bytes()).sum();
-    let shape = Shape::new(&schema, rows, bytes, false);
+    let shape = Shape::new(&schema, rows, bytes);
     let slice_bytes = (bytes / rows.max(1)).max(1) * shape.block_rows as u64 * COPIES_OF_A_SLICE;
     let at_once = options.memory.map_or(usize::MAX, |memory| memory / slice_bytes as usize);
     let source = |part: &Arc<Part>| {
@@ -64,7 +67,7 @@ pub fn merge(
     let slices = slices::plan(&schema, &sources, cuts, shape.block_rows);
 
     let encoder = StripeEncoder::new(&schema, shape, Some(options.time));
-    let mut writer = PartWriter::beside(&parts[0], place, shape.file_per_column)?;
+    let mut writer = PartWriter::beside(&parts[0], place, is_wide(&schema, bytes, WIDE_BYTES))?;
     writer.declare_all(&schema)?;
     writer.append_each(&slices, rows, at_once, cancel, |slice| {
         let mut rows = slice.open(Purpose::Merge { cleanup: options.cleanup })?;

@@ -2,6 +2,7 @@
 //! hard-linked, an untouched block is copied, and deleted rows are cut out of compressed strings without expanding them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -12,7 +13,8 @@ use super::{Mutation, Step};
 use crate::compiled::{CompiledIndex, compression_of, evaluate_all};
 use crate::encoding::Compression;
 use crate::index::Stats;
-use crate::part::writer::{Encoded, PartWriter, Shape, Stripe, StripeEncoder, check_cancelled};
+use crate::part::stripe::{Encoded, Shape, Stripe, StripeEncoder};
+use crate::part::writer::{PartWriter, check_cancelled};
 use crate::read::{Change, Source, Span, SpanReader};
 use crate::rows::{Rows, map_in_parallel};
 use crate::ttl::Expiry;
@@ -31,7 +33,7 @@ pub fn mutate(
     let (schema, meta) = (&*source.schema, &part.meta);
     let expired_at =
         source.pending.iter().rfind(|plan| plan.steps.iter().any(|step| matches!(step, Step::MaterializeTtl)));
-    let shape = Shape::new(schema, part.rows(), part.uncompressed_bytes(), false);
+    let shape = Shape::new(schema, part.rows(), part.uncompressed_bytes());
     let mut writer = PartWriter::beside(part, place, meta.file_per_column)?;
     let mut rewrite = Rewrite {
         encoder: StripeEncoder::new(
@@ -215,7 +217,16 @@ impl Rewrite<'_> {
                 if let Some(bytes) = rows.stored_block(column.id)?.keep(alive)? {
                     let stored = &part.meta.columns[&column.id];
                     let plain_bytes = stored.blocks[block].plain_bytes * rows.len() as u64 / alive.len() as u64;
-                    let stats = vec![Stats::union(&stored.granules[span.granules.clone()]); stripe.blocks[0].len()];
+                    // A row has moved up by at most the number that were deleted.
+                    let (first, deleted) = (span.granules.start, alive.len() - rows.len());
+                    let stats = |new: &Range<usize>| {
+                        let old = span.granules.clone().filter(|&old| {
+                            part.meta.rows_in(first..old) < new.end + deleted
+                                && part.meta.rows_in(first..old + 1) > new.start
+                        });
+                        Stats::union(&old.map(|old| stored.granules[old]).collect_vec())
+                    };
+                    let stats = stripe.blocks[0].iter().map(stats).collect();
                     return Ok((column.id, vec![Encoded::new(bytes, plain_bytes, stats)]));
                 }
             }

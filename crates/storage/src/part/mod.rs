@@ -1,6 +1,7 @@
 //! A part on disk.
 
 pub(crate) mod meta;
+pub(crate) mod stripe;
 mod transfer;
 pub(crate) mod writer;
 
@@ -158,7 +159,8 @@ impl Part {
             std::mem::replace(&mut *path, to.clone())
         };
         self.disk.sync_parent(&to)?;
-        if from.parent() != to.parent() {
+        // A file's old name may come back after a crash and do no harm, but clearing a folder's would empty the part.
+        if self.meta.file_per_column && from.parent() != to.parent() {
             self.disk.sync_parent(&from)?;
         }
         Ok(())

@@ -46,6 +46,12 @@ pub trait Coordinator: Send + Sync {
     /// The node, with a watch for its creation, change or deletion.
     async fn watch(&self, path: &str) -> Result<(Option<Node>, Watch)>;
 
+    /// For a node that is likely to be missing: a watch for its creation, or `None` if it is there.
+    async fn watch_for_creation(&self, path: &str) -> Result<Option<Watch>> {
+        let (node, created) = self.watch(path).await?;
+        Ok(node.is_none().then_some(created))
+    }
+
     /// The sorted names of a node's children; none if the node is missing.
     async fn children(&self, path: &str) -> Result<Vec<String>>;
 

@@ -132,12 +132,20 @@ impl Coordinator for ZooKeeper {
     }
 
     async fn watch(&self, path: &str) -> Result<(Option<Node>, Watch)> {
+        loop {
+            if let Some((data, stat, watcher)) = found(self.client(path).await?.get_and_watch_data(path).await)? {
+                return Ok((Some(node(data, stat)), watcher.changed().map(drop).boxed()));
+            }
+            if let Some(created) = self.watch_for_creation(path).await? {
+                return Ok((None, created));
+            }
+        }
+    }
+
+    async fn watch_for_creation(&self, path: &str) -> Result<Option<Watch>> {
         let (client, mut session) = (self.client(path).await?, self.session());
         session.mark_unchanged();
         let (stat, watcher) = client.check_and_watch_stat(path).await.map_err(failure)?;
-        if stat.is_some() {
-            return Ok((self.get(path).await?, watcher.changed().map(drop).boxed()));
-        }
         // ZooKeeper says nothing of a node that comes and goes again while the connection is lost.
         let changed = async move {
             tokio::select! {
@@ -145,7 +153,7 @@ impl Coordinator for ZooKeeper {
                 _ = session.changed() => {}
             }
         };
-        Ok((None, changed.boxed()))
+        Ok(stat.is_none().then(|| changed.boxed()))
     }
 
     async fn children(&self, path: &str) -> Result<Vec<String>> {
@@ -160,7 +168,7 @@ impl Coordinator for ZooKeeper {
                 names.sort_unstable();
                 return Ok((names, watcher.changed().map(drop).boxed()));
             }
-            if let (None, created) = self.watch(path).await? {
+            if let Some(created) = self.watch_for_creation(path).await? {
                 return Ok((Vec::new(), created));
             }
         }

@@ -112,8 +112,12 @@ impl Layout {
             fail!(BAD_ARGUMENTS, "{} was not made by Pando. Give the table a ZooKeeper path of its own", self.path)
         }
         self.check_outside_other_tables().await?;
-        self.coordinator.ensure(&self.node("snapshots")).await?;
         let sealed = seal(STATE_MAGIC, state)?;
+        // Usually nothing is here yet, and one transaction makes it all.
+        let is_all_new = names.is_empty() && sealed.len() <= piece_bytes;
+        if !is_all_new {
+            self.coordinator.ensure(&self.node("snapshots")).await?;
+        }
         let (piece, pointer) = self.write_pieces(state.position, &sealed, state.incarnation, piece_bytes).await?;
         let (progress, replica) = (Progress::default(), replica.to_owned());
         let first =
@@ -131,6 +135,19 @@ impl Layout {
         ]);
         operations.extend(state.members.keys().map(|name| Op::create(self.of_replica("replicas", name), "")));
         operations.extend(state.mutations.keys().map(|number| Op::create(self.mutation(*number), "")));
+        if is_all_new {
+            let folders = [self.path.clone(), self.node("snapshots")].map(|path| Op::create(path, ""));
+            match self.coordinator.commit([&folders, &operations[..]].concat()).await {
+                Ok(_) => return Ok(true),
+                Err(coordination::Error::Conflict { .. })
+                    if self.coordinator.children(&self.path).await?.is_empty() =>
+                {
+                    self.coordinator.ensure(&self.node("snapshots")).await?;
+                }
+                Err(coordination::Error::Conflict { .. }) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
         match self.coordinator.commit(operations).await {
             Ok(_) => Ok(true),
             Err(coordination::Error::Conflict { .. }) => Ok(false),

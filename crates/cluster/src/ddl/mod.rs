@@ -84,15 +84,23 @@ impl Queue {
 
     /// Adds an entry and returns its name.
     pub async fn submit(&self, entry: &Entry) -> Result<String> {
-        self.coordinator.ensure(&self.config.path).await?;
-        let path = match self.coordinator.commit(vec![Op::sequential(self.path(ENTRY_PREFIX), encode(entry))]).await {
+        let add = || self.coordinator.commit(vec![Op::sequential(self.path(ENTRY_PREFIX), encode(entry))]);
+        let mut added = add().await;
+        if let Err(CoordinatorError::Conflict { kind: Conflict::Missing, .. }) = added {
+            self.coordinator.ensure(&self.config.path).await?;
+            added = add().await;
+        }
+        let path = match added {
             Err(CoordinatorError::OutcomeUnknown) => fail!(
                 UNFINISHED,
                 "The connection to ZooKeeper was lost, so the statement may or may not run; see system.distributed_ddl_queue"
             ),
             committed => committed?.created.concat(),
         };
-        Ok(path.rsplit('/').next().unwrap_or_default().to_owned())
+        let name = path.rsplit('/').next().unwrap_or_default();
+        // The hosts make them if this fails, but would race each other to.
+        drop(self.make_folders(name).await);
+        Ok(name.to_owned())
     }
 
     /// Makes an entry's two folders, which cannot be named before the entry is. False if the entry is gone.

@@ -83,16 +83,16 @@ impl Queue {
             }
         }
         let Some(host) = ours.first() else { return Ok(()) };
-        // In this order: an entry that is cleaned up in between then shows as gone, and not as unfinished.
-        if self.coordinator.get(&self.member(name, FINISHED, host)).await?.is_some() || !self.make_folders(name).await?
-        {
+        // An entry that is cleaned up after this look shows as gone when it is claimed.
+        if self.coordinator.get(&self.member(name, FINISHED, host)).await?.is_some() {
             return Ok(());
         }
-
         let shared = executor.shared_path(&entry);
         let claims: Vec<_> = [host].into_iter().chain(&shared).map(|claim| self.member(name, ACTIVE, claim)).collect();
         for claim in &claims {
-            self.claim(claim, claim == &claims[0]).await?;
+            if !self.claim(name, claim, claim == &claims[0]).await? {
+                return Ok(());
+            }
         }
         let earlier = match shared {
             Some(_) => self.finished(name).await?.into_values().find(|outcome| outcome.shared == shared),
@@ -109,15 +109,18 @@ impl Queue {
     }
 
     /// Creates an ephemeral node. One that is there is taken over if it is `ours` from before a restart, else waited out.
-    async fn claim(&self, path: &str, ours: bool) -> Result<()> {
+    /// False if the entry is gone.
+    async fn claim(&self, name: &str, path: &str, ours: bool) -> Result<bool> {
         loop {
             match self.coordinator.commit(vec![Op::ephemeral(path, "")]).await {
                 Err(CoordinatorError::Conflict { kind: Conflict::Exists, .. }) if !ours => {}
-                Ok(_) | Err(CoordinatorError::Conflict { kind: Conflict::Exists, .. }) => return Ok(()),
+                Ok(_) | Err(CoordinatorError::Conflict { kind: Conflict::Exists, .. }) => return Ok(true),
+                Err(CoordinatorError::Conflict { .. }) if self.make_folders(name).await? => continue,
+                Err(CoordinatorError::Conflict { .. }) => return Ok(false),
                 Err(error) => return Err(error.into()),
             }
             match self.coordinator.watch(path).await? {
-                (Some(node), _) if node.stat.owner == self.coordinator.session().borrow().id => return Ok(()),
+                (Some(node), _) if node.stat.owner == self.coordinator.session().borrow().id => return Ok(true),
                 (Some(_), released) => released.await,
                 (None, _) => {}
             }

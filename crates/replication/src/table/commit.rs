@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join_all};
 use pando_types::{Result, error, fail};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 
 use super::log::append;
 use super::staging::{Rows, StagedPart, Write, types_agree};
@@ -22,6 +23,8 @@ use crate::identity::{InsertId, Matching};
 
 /// Inserts in one group, at a few hundred bytes of entry each.
 const MAX_GROUP_WRITES: usize = 512;
+/// The next group waits for its members as long as the last took to commit, and at most this long.
+const LONGEST_GATHERING: Duration = Duration::from_millis(20);
 /// How long an initiator takes, at most, to have an answer noted in the log. One that cannot be asked gets this long.
 const NOTING_TIME: Duration = Duration::from_secs(1);
 
@@ -29,6 +32,8 @@ const NOTING_TIME: Duration = Duration::from_secs(1);
 pub(super) struct Group {
     waiting: Vec<Member>,
     committing: bool,
+    /// Dropped once this many are waiting.
+    expected: Option<(usize, oneshot::Sender<()>)>,
 }
 
 /// One statement's writes, which commit together or not at all.
@@ -79,6 +84,7 @@ impl Table {
         let idle = {
             let group = &mut self.inner.lock().group;
             group.waiting.push(member);
+            group.expected.take_if(|(count, _)| group.waiting.len() >= *count);
             !std::mem::replace(&mut group.committing, true)
         };
         if idle {
@@ -103,6 +109,7 @@ impl Table {
             if waiting.is_empty() {
                 return;
             }
+            let (began, answered) = (Instant::now(), waiting.len());
             while !waiting.is_empty() {
                 let mut members = self.form_group(&mut waiting);
                 match self.commit_group(&mut members, &mut waiting).await {
@@ -113,7 +120,21 @@ impl Table {
                     Err(error) => members.into_iter().for_each(|member| member.finish(Err(error.clone()))),
                 }
             }
+            if answered > 1 {
+                self.await_returning(answered, began.elapsed().min(LONGEST_GATHERING)).await;
+            }
         }
+    }
+
+    /// Clients that were just answered mostly come straight back. Without this wait they would miss the next group, and
+    /// there would be twice as many groups, each with its syncs and its transaction. A lone client never waits.
+    async fn await_returning(&self, answered: usize, patience: Duration) {
+        let (sender, all_back) = oneshot::channel();
+        {
+            let group = &mut self.inner.lock().group;
+            group.expected = Some(((group.waiting.len() + answered).min(MAX_GROUP_WRITES), sender));
+        }
+        drop(timeout(patience, all_back).await);
     }
 
     /// Takes from `waiting` the members that can be judged without regard to one another.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use pando_coordination::{self as coordination, Watch};
+use pando_coordination as coordination;
 use pando_types::{Error, ErrorKind, Result, error, fail};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Inner, RETRY_PAUSE, Table};
 use crate::fold::{Change, Entry, Progress, State};
@@ -16,6 +16,8 @@ use crate::layout::is_taken;
 const RECENT_ENTRIES: usize = 256;
 /// Entries asked for at once by a replica that is far behind.
 const MAX_READ_AHEAD: u64 = 128;
+/// After this long without a new entry, a follower makes sure that its place is still in the log.
+const QUIET_LOG: Duration = Duration::from_millis(100);
 /// How long a write goes on trying while the coordinator cannot be reached.
 pub(super) const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -52,20 +54,21 @@ impl Table {
         Ok(true)
     }
 
-    /// Reads on until an entry is missing, which need not be the end. Returns false if the log is another's.
-    async fn read_on(&self) -> Result<bool> {
-        let mut ahead = 1;
+    /// Reads on until an entry is missing, which need not be the end. Gives the position before that one, or `None` if
+    /// the log is another's.
+    async fn read_on(&self) -> Result<Option<u64>> {
+        let mut read = 0;
         loop {
-            let next = self.position() + 1;
+            let (next, ahead) = (self.position() + 1, read.clamp(1, MAX_READ_AHEAD));
             let paths = Vec::from_iter((next..next + ahead).map(|position| self.layout.entry(position)));
             let nodes = try_join_all(paths.iter().map(|path| self.layout.coordinator.get(path))).await?;
             for (position, node) in (next..).zip(nodes) {
-                let Some(node) = node else { return Ok(true) };
+                let Some(node) = node else { return Ok(Some(position - 1)) };
                 if !self.absorb(position, node.text().into())? {
-                    return Ok(false);
+                    return Ok(None);
                 }
             }
-            ahead = MAX_READ_AHEAD.min(ahead * 2);
+            read += ahead;
         }
     }
 
@@ -80,13 +83,9 @@ impl Table {
     /// Reads to the end of the log, as the coordinator's server has it.
     pub(super) async fn pull(&self) -> Result<()> {
         loop {
-            // The position is taken first: another task may move it past an entry that is then trimmed.
-            let position = self.position();
-            let ours = self.read_on().await?;
-            if ours && self.position() > position {
-                continue;
-            }
-            if ours && self.is_anchored(position).await? {
+            if let Some(last) = self.read_on().await?
+                && self.is_anchored(last).await?
+            {
                 return Ok(());
             }
             self.restart_from_snapshot().await?;
@@ -138,26 +137,35 @@ impl Table {
     /// Keeps up with the log. An idle table holds one watch and sends nothing.
     pub(super) async fn follow(self: Arc<Self>) {
         loop {
-            match self.read_and_watch().await {
-                Ok((position, appended)) => tokio::select! {
-                    biased;
-                    () = appended => {}
-                    () = self.changed.until(|| (self.position() != position).then_some(())) => {}
-                },
-                Err(error) => self.pause_after(&error).await,
+            if let Err(error) = self.follow_one().await {
+                self.pause_after(&error).await;
             }
         }
     }
 
-    async fn read_and_watch(&self) -> Result<(u64, Watch)> {
-        loop {
-            let position = self.position();
-            let (next, appended) = self.layout.coordinator.watch(&self.layout.entry(position + 1)).await?;
-            match next {
-                None if self.is_anchored(position).await? => return Ok((position, appended)),
-                Some(node) if self.absorb(position + 1, node.text().into())? => {}
-                _ => self.pull().await?,
+    /// Waits until the next entry has been applied, or until the watch for it may have missed something.
+    async fn follow_one(&self) -> Result<()> {
+        let position = self.position();
+        let next = self.layout.entry(position + 1);
+        let created = async {
+            let Some(mut created) = self.layout.coordinator.watch_for_creation(&next).await? else { return Ok(true) };
+            // On a busy table the entry comes first, and shows that this was the end.
+            if timeout(QUIET_LOG, &mut created).await.is_err() {
+                if !self.is_anchored(position).await? {
+                    return Ok(false);
+                }
+                created.await;
             }
+            Result::<_>::Ok(true)
+        };
+        let may_be_there = tokio::select! {
+            biased;
+            () = self.changed.until(|| (self.position() != position).then_some(())) => return Ok(()),
+            may_be_there = created => may_be_there?,
+        };
+        match if may_be_there { self.layout.coordinator.get(&next).await? } else { None } {
+            Some(node) if self.absorb(position + 1, node.text().into())? => Ok(()),
+            _ => self.pull().await,
         }
     }
 
@@ -303,7 +311,7 @@ async fn read_outcome(sent: &[Sent<'_>], conflict: coordination::Error) -> Resul
     let mut moved = false;
     for Sent { table, position, .. } in sent {
         let incarnation = table.inner.lock().state.incarnation;
-        if !(is_taken(&conflict) && table.read_on().await? && table.position() >= *position) {
+        if !(is_taken(&conflict) && table.read_on().await?.is_some() && table.position() >= *position) {
             table.pull().await?;
         }
         let inner = table.inner.lock();

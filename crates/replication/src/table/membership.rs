@@ -8,9 +8,10 @@ use pando_coordination::{self as coordination, Op, Watch, unescape};
 use pando_types::{Result, error, fail};
 use tokio::time::timeout;
 
-use super::{LONG_PAUSE, Peer, Table};
+use super::{Inner, LONG_PAUSE, Peer, Table};
 use crate::exchange::Ask;
 use crate::fold::{Block, Change, State};
+use crate::names::Id;
 
 impl Table {
     /// Keeps this replica a live member through any number of sessions.
@@ -27,24 +28,10 @@ impl Table {
 
     async fn take_place(self: &Arc<Self>) -> Result<Watch> {
         let _turn = self.attending.lock().await;
-        let (joined, rejoin) = self.look(|inner| (inner.joined, inner.may_rejoin));
-        if joined {
-            self.pull().await?
-        } else {
-            self.pull_all().await?
-        }
-        let incarnation = self.look(|inner| inner.state.incarnation);
-        let joining = self.look(|inner| self.check_member(&inner.state).is_err());
-        if joining {
-            self.check_may_join(rejoin, joined).await?;
-        }
-
-        // Alive before it is a member, so that no insert takes a new member for a dead one.
-        drop(self.claim(self.layout.of_replica("active", &self.config.replica), true).await?);
-        if joining {
-            let join = Change::Join { disk: self.disk, address: self.host.config.address.clone() };
-            self.append(None, |_| Ok(Some(vec![join.clone()]))).await?;
-        }
+        let incarnation = match self.join_as_newcomer().await? {
+            Some(incarnation) => incarnation,
+            None => self.join_or_stay().await?,
+        };
         let (names, members_changed) = self.layout.coordinator.watch_children(&self.layout.node("active")).await?;
         self.update(|inner| {
             inner.active = names.iter().map(|name| unescape(name)).collect();
@@ -60,6 +47,53 @@ impl Table {
         };
         self.update(|inner| inner.leader = leader);
         Ok(select(members_changed, leader_changed).map(drop).boxed())
+    }
+
+    /// A replica whose name is free need not read the log first, since its entry can only land at the end. Gives the
+    /// incarnation that it has joined, if it has.
+    async fn join_as_newcomer(&self) -> Result<Option<Id>> {
+        let (replica, incarnation) = (&self.config.replica, self.look(|inner| inner.state.incarnation));
+        let is_new = |inner: &Inner| {
+            let is_free = inner.state.incarnation == incarnation && !inner.state.members.contains_key(replica);
+            is_free && inner.may_rejoin && !inner.joined
+        };
+        if !self.look(is_new) {
+            return Ok(None);
+        }
+        let alive = Op::ephemeral(self.layout.of_replica("active", replica), replica.as_str());
+        match self.layout.coordinator.commit(vec![Op::exists(self.layout.incarnation(incarnation)), alive]).await {
+            Err(coordination::Error::Conflict { .. }) => return Ok(None),
+            other => other?,
+        };
+        let has_joined = self.append(None, |inner| Ok(is_new(inner).then(|| vec![self.joining()]))).await?;
+        if !has_joined {
+            self.layout.release(self.layout.of_replica("active", replica), replica).await?;
+        }
+        Ok(has_joined.then_some(incarnation))
+    }
+
+    async fn join_or_stay(&self) -> Result<Id> {
+        let (joined, rejoin) = self.look(|inner| (inner.joined, inner.may_rejoin));
+        if joined {
+            self.pull().await?
+        } else {
+            self.pull_all().await?
+        }
+        let incarnation = self.look(|inner| inner.state.incarnation);
+        let is_joining = self.look(|inner| self.check_member(&inner.state).is_err());
+        if is_joining {
+            self.check_may_join(rejoin, joined).await?;
+        }
+        // Alive before it is a member, so that no insert takes a new member for a dead one.
+        drop(self.claim(self.layout.of_replica("active", &self.config.replica), true).await?);
+        if is_joining {
+            self.append(None, |_| Ok(Some(vec![self.joining()]))).await?;
+        }
+        Ok(incarnation)
+    }
+
+    fn joining(&self) -> Change {
+        Change::Join { disk: self.disk, address: self.host.config.address.clone() }
     }
 
     /// Gives up leadership until the table is opened again. Everything else goes on.

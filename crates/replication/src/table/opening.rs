@@ -34,13 +34,13 @@ impl Table {
         let layout = Layout { coordinator: config.coordinator.clone(), path: config.path.clone() };
         let found = store::load(&host, &config.folder).await?;
         let fresh = found.identity.is_none();
-        let state = match (found.state, &opening) {
-            (Some(state), _) => state,
+        let (state, is_creator) = match (found.state, &opening) {
+            (Some(state), _) => (state, false),
             (None, Opening::Create(schema)) => create_or_read(&host, &config, &layout, schema).await?,
             (None, Opening::Attach) => {
                 let missing =
                     || error!(UNKNOWN_TABLE, "Table {} has no data here and no log at {}", config.name, config.path);
-                layout.read_snapshot().await?.ok_or_else(missing)?
+                (layout.read_snapshot().await?.ok_or_else(missing)?, false)
             }
         };
         let identity = found.identity.unwrap_or(store::Identity { disk: host.new_id(), announced: false });
@@ -87,17 +87,19 @@ impl Table {
         });
         // A caller that gives up leaves no tasks behind.
         let abandon = table.stop.clone().drop_guard();
-        table.start(fresh, opening).await?;
+        table.start(fresh, is_creator, opening).await?;
         abandon.disarm();
         Ok(table)
     }
 
-    async fn start(self: &Arc<Self>, fresh: bool, opening: Opening) -> Result<()> {
+    async fn start(self: &Arc<Self>, fresh: bool, is_creator: bool, opening: Opening) -> Result<()> {
         if self.config.replicated {
             self.host.register(&self.config.path, &self.config.replica, self)?;
         }
         if fresh {
-            self.pull().await?;
+            if !is_creator {
+                self.pull().await?;
+            }
             if let Opening::Create(schema) = &opening {
                 check_same_structure(schema, &self.schema(), &self.config.path)?;
             }
@@ -120,16 +122,22 @@ impl Table {
     }
 }
 
-async fn create_or_read(host: &Host, config: &TableConfig, layout: &Layout, schema: &TableSchema) -> Result<State> {
+/// Also says whether the table was created.
+async fn create_or_read(
+    host: &Host,
+    config: &TableConfig,
+    layout: &Layout,
+    schema: &TableSchema,
+) -> Result<(State, bool)> {
     /// Each try is lost only to another node that creates or drops the table at the same moment.
     const TRIES: usize = 5;
     let blocks = if config.replicated { Blocks::PerPartition(BTreeMap::new()) } else { Blocks::Shared(1) };
     for _ in 0..TRIES {
         let state = State::new(host.new_id(), schema.clone(), blocks.clone());
         if layout.begin(&state, &config.replica, host.config.tuning.snapshot_piece_bytes).await? {
-            return Ok(state);
+            return Ok((state, true));
         } else if let Some(state) = layout.read_snapshot().await? {
-            return Ok(state);
+            return Ok((state, false));
         }
     }
     fail!(KEEPER_EXCEPTION, "{} holds the remains of a table that can be neither joined nor cleared", config.path)

@@ -57,7 +57,7 @@ pub(super) async fn load(host: &Host, folder: &Path) -> Result<Found> {
     let (disk, folder) = (host.config.disk.clone(), folder.to_owned());
     host.blocking(move || {
         disk.remove(&folder.join(UNFINISHED))?;
-        [PARTS, UNFINISHED, DETACHED].iter().try_for_each(|name| disk.create_dir(&folder.join(name)))?;
+        disk.create_dirs(&folder, &[PARTS, UNFINISHED, DETACHED])?;
         let identity = read_sealed(&*disk, &folder.join("identity"), IDENTITY_MAGIC)?;
         let state = match read_sealed(&*disk, &folder.join("state"), STATE_MAGIC) {
             Err(error) if error.kind() == ErrorKind::Damaged => {

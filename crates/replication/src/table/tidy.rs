@@ -30,7 +30,8 @@ pub(super) enum Disposal {
 
 impl Table {
     pub(super) async fn tidy(self: Arc<Self>) {
-        let mut next_save = Instant::now();
+        // A table that is being created should not share the disk with the saving of its first entries.
+        let mut next_save = Instant::now() + GATHERING;
         loop {
             // Only after joining is the state known to include every writer whose parts are here.
             self.changed.until(|| self.look(|inner| inner.joined).then_some(())).await;

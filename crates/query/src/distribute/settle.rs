@@ -13,7 +13,7 @@ use pando_types::{Result, error, fail};
 use super::launch::{Site, Stage};
 use crate::batch::Batch;
 use crate::exec::{Env, Lane, execute, lanes};
-use crate::plan::{Expr, JoinKind, Kind, Node, Plan, Received, Set, Shards, Slot};
+use crate::plan::{Expr, JoinKind, Node, Plan, Received, Set, Shards, Slot};
 use crate::settings::MAX_BYTES_TO_BROADCAST;
 
 /// Runs a plan on the shards, and gives its rows.
@@ -57,7 +57,7 @@ fn settle(plan: Plan, shards: Shards, pinned: bool, env: &Arc<Env>) -> BoxFuture
         }
         let mut may_move = !pinned && !matches!(node, Node::Join(_));
         for set in node.sets().into_iter().filter(|set| set.global) {
-            let value = tested_value(&node, &set, &stage.plan.outputs()).filter(|_| may_move);
+            let value = node.tested_value(&set, &stage.plan.outputs()).filter(|_| may_move);
             let (keys, plan) = (value.map(|value| (vec![value], set.plan.outputs())), set.plan.clone());
             let side;
             (stage, side) =
@@ -83,28 +83,6 @@ fn settle(plan: Plan, shards: Shards, pinned: bool, env: &Arc<Env>) -> BoxFuture
         Ok(Stage { plan: Plan { node, inputs }, ..stage })
     }
     .boxed()
-}
-
-/// What is looked up in a set, if that is one expression which can be computed for every row beforehand.
-fn tested_value(node: &Node, set: &Arc<Set>, columns: &[Slot]) -> Option<Expr> {
-    let mut values = Vec::new();
-    for expr in node.exprs() {
-        expr.visit(&mut |part| {
-            values.extend(
-                if let Kind::In { value, set: own } = &*part.kind
-                    && own == set
-                {
-                    Some(value)
-                } else {
-                    None
-                },
-            )
-        });
-    }
-    values.dedup();
-    let [value] = values[..] else { return None };
-    let is_of_row = value.columns().iter().all(|id| columns.iter().any(|slot| slot.id == *id));
-    (is_of_row && !value.can_fail() && !value.is_volatile() && value.sets().is_empty()).then(|| value.clone())
 }
 
 struct Terms {

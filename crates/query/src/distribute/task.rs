@@ -123,7 +123,7 @@ impl Task {
     /// For the initiator's own shard.
     pub fn run_within(self, env: &Arc<Env>) -> Messages {
         let (env, step) = (env.clone(), Step::begin(|| Some(self.label())));
-        let rows = stream::once(async move { Ok::<_, Error>(lanes::merge(self.start(&env).await?, &env)) });
+        let rows = stream::once(async move { Ok::<_, Error>(lanes::into_one(self.start(&env).await?, &env)) });
         profile::measured(step, vec![rows.try_flatten().boxed()])
             .remove(0)
             .map_ok(Message::Rows)
@@ -189,7 +189,7 @@ impl Task {
 
     async fn send_rows(self, env: &Arc<Env>, outbox: &Outbox) -> Result<()> {
         let (columns, output) = (self.plan.outputs(), self.output.clone());
-        let mut lane = lanes::merge(profile::measured(Step::current(), self.start(env).await?), env);
+        let mut lane = lanes::into_one(profile::measured(Step::current(), self.start(env).await?), env);
         let Output::Shuffle { keys, consumers, offer } = output else {
             while let Some(batch) = lane.try_next().await? {
                 outbox.report(&env.context.progress, &Message::Rows(batch)).await?;

@@ -28,7 +28,7 @@ use datafusion_distributed::{
     WorkerChannel, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use futures::{StreamExt, future, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use http::{HeaderMap, HeaderValue};
 use pando_cluster::{Cluster, Replica};
 use pando_types::{Error, Result, error};
@@ -46,7 +46,7 @@ use crate::exec::{Env, Resources};
 use crate::{Gate, QueryContext};
 
 /// How far a sender may be ahead of a receiver: in messages on its own node, and in bytes on the receiver's.
-const QUEUED_MESSAGES: usize = 2;
+const QUEUED_MESSAGES: usize = 3;
 const BUFFERED_BYTES: usize = 4 << 20;
 
 /// Far more shards than a cluster has, so that a malformed request cannot ask for endless queues.
@@ -60,7 +60,7 @@ const START_OF_TASK: &str = "/CoordinatorChannel";
 
 const COMPRESSION_HEADER: &str = "x-datafusion-distributed-config-distributed.compression";
 
-/// A message is one row.
+/// A message is one row, and those that are ready travel together: a small answer is three.
 static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| anonymous_schema([Arrow::LargeBinary]));
 
 /// A task that other tasks can read from. It names a replica of a configured cluster, and never a bare address.
@@ -131,10 +131,10 @@ async fn read_partition(
         .execute_task(headers, request, Default::default(), &env.resources.exchange)
         .await
         .map_err(from_library)?;
-    let message = |batch: DataFusionResult<RecordBatch>| {
-        decode(batch.map_err(from_library)?.column(0).as_binary::<i64>().value(0))
+    let messages = |batch: RecordBatch| {
+        stream::iter(Vec::from_iter(batch.column(0).as_binary::<i64>().iter().flatten().map(decode)))
     };
-    Ok(stream::iter(streams).flatten().map(message).boxed())
+    Ok(stream::iter(streams).flatten().map_err(from_library).map_ok(messages).try_flatten().boxed())
 }
 
 pub(super) async fn start(
@@ -157,12 +157,12 @@ pub(super) async fn start(
     let (until_done, guard) =
         (stream::once(done.clone().cancelled_owned()).filter_map(|()| future::ready(None)).boxed(), done.drop_guard());
     let (mut worker, headers) = connect(cluster, replica, env)?;
-    let replies = worker
-        .coordinator_channel(headers, request, until_done, Default::default(), &env.resources.exchange)
-        .await
-        .map_err(from_library)?;
+    // A worker lets a reader wait for its task, which saves a round trip.
+    let hand_over =
+        worker.coordinator_channel(headers, request, until_done, Default::default(), &env.resources.exchange);
+    let (replies, messages) =
+        future::try_join(hand_over.map_err(from_library), read_partition(id, 0, cluster, replica, env)).await?;
     let producer = Producer { cluster: cluster.name.clone(), replica: replica.to_string(), task: id };
-    let messages = read_partition(id, 0, cluster, replica, env).await?;
     let reminders = (consumers > 0)
         .then(|| AbortOnDropHandle::new(tokio::spawn(keep_known(id, cluster.clone(), replica.clone(), env.clone()))));
     Ok((messages, producer, Lease(Mutex::new(Box::new((replies, guard, reminders))))))
@@ -347,15 +347,17 @@ impl ExecutionPlan for Stage {
         let job = self.job.lock().take_if(|_| partition == 0);
         let running =
             job.map(|job| AbortOnDropHandle::new(job.resources.pool.clone().spawn(job.run(Handle::current()))));
-        let row = move |bytes: Vec<u8>| {
+        let rows = move |ready: Vec<Vec<u8>>| {
             _ = &running;
-            let message = LargeBinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None);
-            Ok(RecordBatch::try_new(SCHEMA.clone(), vec![Arc::new(message)])?)
+            let offsets = OffsetBuffer::from_lengths(ready.iter().map(Vec::len));
+            let bytes = <[_; 1]>::try_from(ready).map_or_else(|several| several.concat(), |[only]| only);
+            Ok(RecordBatch::try_new(
+                SCHEMA.clone(),
+                vec![Arc::new(LargeBinaryArray::new(offsets, bytes.into(), None))],
+            )?)
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            SCHEMA.clone(),
-            stream::poll_fn(move |context| receiver.poll_recv(context)).map(row),
-        )))
+        let messages = stream::poll_fn(move |context| receiver.poll_recv(context));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(SCHEMA.clone(), messages.ready_chunks(QUEUED_MESSAGES).map(rows))))
     }
 }
 

@@ -97,7 +97,11 @@ pub(crate) async fn drain<S: Send + 'static>(
         }
         Ok(state)
     };
-    join_all(lanes.into_iter().zip(states).map(feed).collect::<Vec<_>>(), env).await
+    match <[_; 1]>::try_from(Vec::from_iter(lanes.into_iter().zip(states).map(feed))) {
+        // Waking another thread would take a small query longer than its work.
+        Ok([only]) => Ok(vec![only.await?]),
+        Err(several) => join_all(several, env).await,
+    }
 }
 
 /// One lane with the batches of all, which go on running on the query's threads.

@@ -21,6 +21,7 @@ mod probe;
 pub(crate) mod profile;
 mod program;
 mod scan;
+mod sets;
 mod sort;
 mod spill;
 mod ties;
@@ -39,7 +40,8 @@ pub(crate) use limit::BeforeLimit;
 use pando_types::Result;
 pub(crate) use predicate::Translator;
 pub use predicate::required_values;
-pub(crate) use program::{Program, Sets};
+pub(crate) use program::Program;
+pub(crate) use sets::Sets;
 pub(crate) use top::Threshold;
 
 use crate::distribute;
@@ -100,7 +102,7 @@ pub(crate) fn execute(plan: Plan, env: &Arc<Env>) -> BoxFuture<'static, Result<V
 fn execute_for(plan: Plan, wanted: Vec<Wanted>, env: &Arc<Env>) -> BoxFuture<'static, Result<Vec<Lane>>> {
     let (env, step) = (env.clone(), profile::Step::begin(|| plan.label()));
     let start = async move {
-        let (env, outputs, sets) = (&env, plan.outputs(), Sets::of(&plan.node, &env).await?);
+        let (env, outputs, sets) = (&env, plan.outputs(), Sets::of(&plan, &env).await?);
         let Plan { node, mut inputs } = plan;
         let lanes = match node {
             Node::Scan(scan) => return scan::read(scan, Vec::new(), wanted, sets, env).await,

@@ -5,61 +5,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
-use futures::TryStreamExt;
-use pando_functions::columns::{self, all_bits, list_parts};
+use pando_functions::columns::{self, aligned_members, all_bits};
 use pando_functions::{Datum, Function};
 use pando_storage::bits;
-use pando_types::{DataType, Result, TimeZone, default_array, error, fail, list_array};
+use pando_types::{DataType, Result, TimeZone, default_array, list_array};
 
 use super::coded::as_coded;
 use super::keys::KeyTable;
-use super::{Env, execute, lanes, position};
+use super::{Sets, position};
 use crate::batch::{Batch, flattened};
-use crate::plan::{Expr, Id, Kind, Node, Plan, Set, Slot};
-
-/// The right sides of `IN`, computed.
-#[derive(Clone, Default)]
-pub(crate) struct Sets(HashMap<Id, Arc<KeyTable>>);
-
-impl Sets {
-    pub async fn of(node: &Node, env: &Arc<Env>) -> Result<Self> {
-        let mut sets = HashMap::new();
-        for set in node.sets() {
-            let known = env.sets.lock().get(&set.id).cloned();
-            let members = match known {
-                Some(members) => members,
-                None => Arc::new(Self::compute(set.plan.clone(), env).await?),
-            };
-            env.sets.lock().insert(set.id, members.clone());
-            sets.insert(set.id, members);
-        }
-        Ok(Self(sets))
-    }
-
-    async fn compute(plan: Plan, env: &Arc<Env>) -> Result<KeyTable> {
-        let (mut members, mut reservation) =
-            (KeyTable::new([&plan.outputs()[0].ty])?, env.memory.reserve("the right side of IN"));
-        let mut lane = lanes::into_one(execute(plan, env).await?, env);
-        while let Some(batch) = lane.try_next().await? {
-            members.insert(&batch)?;
-            reservation.resize(members.bytes())?;
-        }
-        members.reservation = Some(reservation);
-        Ok(members)
-    }
-
-    /// A list of literals needs no query, so it can be had without [`Self::of`].
-    pub(super) fn get(&self, set: &Set) -> Result<Arc<KeyTable>> {
-        match (self.0.get(&set.id), &set.plan.node) {
-            (Some(members), _) => Ok(members.clone()),
-            (None, Node::Values { columns, batch }) => {
-                let mut members = KeyTable::new([&columns[0].ty])?;
-                members.insert(batch).map(|_| Arc::new(members))
-            }
-            (None, _) => Err(error!(NOT_IMPLEMENTED, "A subquery cannot be used here")),
-        }
-    }
-}
+use crate::plan::{Expr, Kind, Slot};
 
 pub(crate) struct Program {
     /// Each after those that it reads, with the steps that nothing later reads.
@@ -244,18 +199,14 @@ impl Values {
                 (Arc::new(BooleanArray::new(found, nulls)) as ArrayRef).into()
             }
             Step::Map { arrays, captured, body } => {
-                let (offsets, members): (Vec<_>, Vec<_>) =
-                    self.batch(arrays)?.columns.iter().map(|array| list_parts(array)).unzip();
-                if offsets.iter().any(|other| other[..] != offsets[0][..]) {
-                    fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays that a lambda takes must have equal sizes");
-                }
+                let (offsets, members) = aligned_members(&self.batch(arrays)?.columns)?;
                 let outer = if captured.is_empty() {
                     Vec::new()
                 } else {
-                    self.batch(captured)?.take(pando_functions::columns::owners(&offsets[0]))?.columns
+                    self.batch(captured)?.take(columns::owners(&offsets))?.columns
                 };
                 let inner = Batch { rows: members[0].len(), columns: members }.beside(outer);
-                list_array(offsets[0].clone(), body.run(&inner)?.columns.remove(0))?.into()
+                list_array(offsets, body.run(&inner)?.columns.remove(0))?.into()
             }
             Step::Guarded { guards, captured, body, ty } => {
                 let mut reached = all_bits(true, rows);

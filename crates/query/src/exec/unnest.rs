@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pando_functions::columns::list_parts;
-use pando_types::{Result, fail};
+use pando_functions::columns::{aligned_members, owners};
+use pando_types::Result;
 
 use super::{BATCH_ROWS, Env, Lane, Wanted, execute_for, lanes, positions};
 use crate::batch::Batch;
@@ -23,19 +23,17 @@ pub(super) async fn run(
     let defaults = Batch::defaults(members.iter().map(|member| &member.ty), 1)?;
     let lanes = execute_for(input, Wanted::all([&repeated[..], &arrays].concat(), false), env).await?;
     Ok(lanes::flat_map(lanes, move |mut batch| {
-        let (offsets, members): (Vec<_>, Vec<_>) =
-            batch.columns.split_off(repeated.len()).iter().map(|array| list_parts(array)).unzip();
-        if offsets.iter().any(|other| other[..] != offsets[0][..]) {
-            fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays of an ARRAY JOIN must have equal sizes");
-        }
+        let (offsets, members) = aligned_members(&batch.columns.split_off(repeated.len()))?;
         let mut members = Batch { rows: members[0].len(), columns: members };
-        let (mut owners, mut places, default_place) = (Vec::new(), Vec::new(), members.rows as u32);
-        for (ends, row) in offsets[0].windows(2).zip(0u32..) {
-            places.extend(ends[0] as u32..ends[1] as u32);
-            places.extend((left && ends[0] == ends[1]).then_some(default_place));
-            owners.resize(places.len(), row);
-        }
-        if places.len() > members.rows {
+        let mut owners = owners(&offsets);
+        if left && offsets.lengths().any(|length| length == 0) {
+            let (mut places, default_place) = (Vec::new(), members.rows as u32);
+            owners.clear();
+            for (ends, row) in offsets.windows(2).zip(0u32..) {
+                places.extend(ends[0] as u32..ends[1] as u32);
+                places.extend((ends[0] == ends[1]).then_some(default_place));
+                owners.resize(places.len(), row);
+            }
             members = Batch::concat(&[members, defaults.clone()])?.take(places)?;
         }
         let picked = picked.clone();

@@ -431,6 +431,28 @@ impl Node {
         sets
     }
 
+    /// What is looked up in a set, if that is one expression which can be computed for every row beforehand.
+    pub fn tested_value(&self, set: &Arc<Set>, columns: &[Slot]) -> Option<Expr> {
+        let mut values = Vec::new();
+        for expr in self.exprs() {
+            expr.visit(&mut |part| {
+                values.extend(
+                    if let Kind::In { value, set: own } = &*part.kind
+                        && own == set
+                    {
+                        Some(value)
+                    } else {
+                        None
+                    },
+                )
+            });
+        }
+        values.dedup();
+        let [value] = values[..] else { return None };
+        let is_of_row = value.columns().iter().all(|id| columns.iter().any(|slot| slot.id == *id));
+        (is_of_row && !value.can_fail() && !value.is_volatile() && value.sets().is_empty()).then(|| value.clone())
+    }
+
     /// Replaces the set that has the same id.
     pub fn replace_set(&mut self, new: Set) {
         let new = Arc::new(new);

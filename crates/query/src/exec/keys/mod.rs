@@ -6,6 +6,7 @@
 
 mod hash;
 mod strings;
+mod texts;
 mod words;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub(super) use hash::parts_of;
 use pando_functions::columns::{self, Number};
 use pando_functions::with_one_zero;
 use pando_types::{DataType, Result, with_nulls};
-use strings::Strings;
+use texts::Texts;
 pub(super) use words::widest_direct_range;
 use words::{Word, Words};
 
@@ -51,7 +52,7 @@ pub(crate) struct KeyTable {
 struct Column {
     arrow: Arrow,
     nullable: bool,
-    strings: Option<Strings>,
+    strings: Option<Texts>,
     /// Turns arrays, tuples and wide decimals into strings.
     converter: Option<RowConverter>,
 }
@@ -75,7 +76,7 @@ impl Column {
             (!is_number && arrow != Arrow::BinaryView).then(|| RowConverter::new(vec![SortField::new(arrow.clone())]));
         Ok(Self {
             nullable: ty.is_nullable(),
-            strings: (!is_number).then(Strings::default),
+            strings: (!is_number).then(|| Texts::new(ty)),
             converter: converter.transpose()?,
             arrow,
         })
@@ -132,7 +133,7 @@ impl KeyTable {
         match self.steps.last().map(|step| &step.table) {
             Some(Table::Narrow(words)) => words.keys().len(),
             Some(Table::Wide(words)) => words.keys().len(),
-            None => self.columns[0].strings.as_ref().map_or(0, Strings::len),
+            None => self.columns[0].strings.as_ref().map_or(0, Texts::len),
         }
     }
 
@@ -152,7 +153,7 @@ impl KeyTable {
             Table::Narrow(words) => words.bytes(),
             Table::Wide(words) => words.bytes(),
         };
-        let strings = self.columns.iter().flat_map(|column| &column.strings).map(Strings::bytes);
+        let strings = self.columns.iter().flat_map(|column| &column.strings).map(Texts::bytes);
         self.steps.iter().map(step).chain(strings).sum()
     }
 
@@ -233,13 +234,13 @@ impl KeyTable {
     pub fn keys(&self) -> Result<Vec<ArrayRef>> {
         self.keys_from(
             self.unpacked()?,
-            self.columns.iter().map(|column| column.strings.as_ref().map(Strings::to_array)).collect(),
+            self.columns.iter().map(|column| column.strings.as_ref().map(Texts::to_array)).collect(),
         )
     }
 
     pub fn into_keys(mut self) -> Result<Vec<ArrayRef>> {
         let unpacked = self.unpacked()?;
-        let strings = self.columns.iter_mut().map(|column| column.strings.take().map(Strings::into_array)).collect();
+        let strings = self.columns.iter_mut().map(|column| column.strings.take().map(Texts::into_array)).collect();
         self.keys_from(unpacked, strings)
     }
 

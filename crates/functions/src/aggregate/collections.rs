@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
 use arrow::array::ArrayRef;
-use arrow::buffer::OffsetBuffer;
 use num_traits::AsPrimitive;
-use pando_types::{DataType, Result, Value, error, list_array};
+use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Fold, folding, value_bytes};
-use super::uniques::{HashSet, Uniques, identities, row_value};
+use super::distinct::distinct_values;
+use super::fold::{AsValue, Fold, folding, number_arrays, value_bytes};
+use super::uniques::{HashSet, identities, row_value};
 use super::{Aggregate, AggregateCall, Declaration, Groups};
 use crate::columns::Number;
 use crate::kernel::MANY;
@@ -129,7 +129,7 @@ fn gather(call: &AggregateCall, distinct: bool) -> Result<Aggregate> {
     let limit = call.size(0, Some(u64::MAX), u64::MAX)?;
     let result = DataType::array(call.ty(0).clone());
     let aggregate = match (distinct, call.ty(0).to_arrow()) {
-        (true, _) if call.parameters.is_empty() => folding(result, AllDistinctValues),
+        (true, _) if call.parameters.is_empty() => distinct_values(call.ty(0)),
         (true, _) => folding(result, DistinctValues(limit)),
         (false, ty) if ty.is_primitive() => with_number!(ty, T => folding(result, Numbers::<T>(limit, PhantomData))),
         (false, _) => folding(result, Values(limit)),
@@ -139,26 +139,6 @@ fn gather(call: &AggregateCall, distinct: bool) -> Result<Aggregate> {
 
 /// [`Values`] for numbers, whose states have the same bytes.
 struct Numbers<T>(usize, PhantomData<T>);
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(from = "Value", into = "Value", bound = "T: Number, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
-struct AsValue<T: Number>(T);
-
-impl<T: Number> From<AsValue<T>> for Value {
-    fn from(number: AsValue<T>) -> Self {
-        number.0.into()
-    }
-}
-
-impl<T: Number> From<Value> for AsValue<T>
-where
-    f64: AsPrimitive<T>,
-    i128: AsPrimitive<T>,
-{
-    fn from(value: Value) -> Self {
-        Self(if let Value::Float(number) = value { number.as_() } else { value.as_i128().unwrap_or_default().as_() })
-    }
-}
 
 impl<T: Number> Fold for Numbers<T>
 where
@@ -190,37 +170,11 @@ where
     }
 
     fn results(&self, states: &[Self::State], _: &DataType) -> Result<ArrayRef> {
-        let count: usize = states.iter().map(Vec::len).sum();
-        i32::try_from(count).map_err(|_| error!(TOO_LARGE_ARRAY_SIZE, "The groups' arrays have too many members"))?;
-        let mut numbers = Vec::with_capacity(count);
-        states.iter().for_each(|state| numbers.extend(state.iter().map(|number| number.0)));
-        list_array(OffsetBuffer::from_lengths(states.iter().map(Vec::len)), T::array(numbers))
+        number_arrays(states)
     }
 
     fn heap_bytes(state: &Self::State) -> usize {
         state.capacity() * size_of::<T>()
-    }
-}
-
-struct AllDistinctValues;
-
-impl Fold for AllDistinctValues {
-    type State = Uniques;
-
-    fn update(&self, states: &mut [Uniques], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        Uniques::update(states, arguments, groups)
-    }
-
-    fn merge(&self, into: &mut Uniques, other: Uniques) {
-        into.merge(other);
-    }
-
-    fn result(&self, state: &Uniques) -> Result<Value> {
-        Ok(Value::Array(state.sorted()))
-    }
-
-    fn heap_bytes(state: &Uniques) -> usize {
-        state.bytes()
     }
 }
 

@@ -6,9 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use pando_types::{DataType, Result, TimeZone, Value, default_array, error, fail, text, tuple_array, with_nulls};
 
-use super::fold::{Fold, folding};
+use super::distinct::distinct_values;
 use super::stored::{load, store};
-use super::uniques::Uniques;
 use super::{Accumulator, Aggregate, Groups, as_same, canonical_name, grown, is_aggregate, keyed, parse_parameters};
 use crate::columns::{self, Datum, Number};
 
@@ -221,46 +220,14 @@ impl Accumulator for OrElse {
 
 fn distinct(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
     let inner = Aggregate::resolve(name, parameters, arguments)?;
-    Ok(folding(inner.result.clone(), Distinct { inner, arguments: arguments.to_vec() }))
-}
-
-struct Distinct {
-    inner: Aggregate,
-    arguments: Vec<DataType>,
-}
-
-impl Distinct {
-    fn finish(&self, rows: Vec<Value>) -> Result<Value> {
-        let columns = match self.arguments.as_slice() {
-            [only] => vec![Value::to_array(only, &rows)?],
-            several => {
-                Value::to_array(&DataType::tuple(several.iter().cloned()), &rows)?.as_struct().columns().to_vec()
-            }
-        };
-        let mut accumulator = self.inner.accumulator();
-        accumulator.update(&columns, Groups::One(rows.len()))?;
-        Ok(Value::from_array(&accumulator.results(1)?, 0))
-    }
-}
-
-impl Fold for Distinct {
-    type State = Uniques;
-
-    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        Uniques::update(states, arguments, groups)
-    }
-
-    fn merge(&self, into: &mut Self::State, other: Self::State) {
-        into.merge(other);
-    }
-
-    fn result(&self, state: &Self::State) -> Result<Value> {
-        self.finish(state.sorted())
-    }
-
-    fn heap_bytes(state: &Self::State) -> usize {
-        state.bytes()
-    }
+    let is_one = arguments.len() == 1;
+    let row = if is_one { arguments[0].clone() } else { DataType::tuple(arguments.iter().cloned()) };
+    Ok(distinct_values(&row).finished_by(inner.result.clone(), move |values, groups| {
+        let ((offsets, rows), mut accumulator) = (columns::list_parts(&values.results(groups)?), inner.accumulator());
+        let arguments = if is_one { std::slice::from_ref(&rows) } else { rows.as_struct().columns() };
+        accumulator.update(arguments, Groups::Each(&columns::owners(&offsets), groups))?;
+        accumulator.results(groups)
+    }))
 }
 
 fn simple_state(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {

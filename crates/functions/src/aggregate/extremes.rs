@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanBufferBuilder};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeTypeOp, DataType as Arrow};
 use pando_types::{DataType, Result, Value, tuple_array, with_nulls};
 
 use super::picked::Picked;
 use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
-use crate::columns::{Datum, INLINE_BYTES, Number, bits_array};
+use crate::columns::{self, Datum, INLINE_BYTES, Number, bits_array};
 use crate::with_number;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
@@ -148,7 +148,8 @@ impl Chosen {
             Rule::Beats(better) if let Some(strings) = key.as_binary_view_opt() => {
                 let prefix = |row: usize| ((strings.views()[row] >> 32) as u32).swap_bytes();
                 let order = |a, b| prefix(a).cmp(&prefix(b)).then_with(|| compare_strings(strings, a, b));
-                find_winners(winners, groups, present, |row, best| order(row, best) == better)
+                let contenders = (groups.count() == 1 && present.is_none()).then(|| contenders(strings, better));
+                find_winners(winners, groups, present.or(contenders.as_ref()), |row, best| order(row, best) == better)
             }
             // NaN, and NULL within an array, win only where there is nothing else.
             Rule::Beats(better) if key.data_type().is_primitive() => {
@@ -194,8 +195,9 @@ fn find_winners(
     present: Option<&BooleanBuffer>,
     beats: impl Fn(usize, usize) -> bool,
 ) -> Vec<usize> {
-    if let (Groups::One(rows), None) = (groups, present) {
-        let best = (0..rows).reduce(|best, row| if beats(row, best) { row } else { best });
+    if let Groups::One(rows) = groups {
+        let better = |best, row| if beats(row, best) { row } else { best };
+        let best = present.map_or_else(|| (0..rows).reduce(better), |present| present.set_indices().reduce(better));
         winners[0] = best.map(|row| row as u32);
         return vec![0];
     }
@@ -209,6 +211,20 @@ fn find_winners(
         }
     });
     touched
+}
+
+/// The rows that have the best first four bytes, except later copies of the first of them. It takes no branch on a row.
+fn contenders(strings: &BinaryViewArray, better: Ordering) -> BooleanBuffer {
+    let (views, flip) = (strings.views(), if better.is_gt() { 0 } else { u32::MAX });
+    let ranks = columns::map(views, |view| ((view >> 32) as u32).swap_bytes() ^ flip);
+    let best = ranks.iter().copied().max().unwrap_or_default();
+    let Some(first) = ranks.iter().position(|&rank| rank == best) else { return BooleanBuffer::new_unset(0) };
+    let mut others = BooleanBufferBuilder::new(views.len());
+    others.append_buffer(
+        &(&columns::test(&ranks, |rank| rank == best) & &columns::test(views, |view| view != views[first])),
+    );
+    others.set_bit(first, true);
+    others.finish()
 }
 
 #[inline]

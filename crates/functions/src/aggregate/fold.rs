@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use pando_types::{DataType, Result, Value, error};
-use serde::Serialize;
+use arrow::buffer::OffsetBuffer;
+use num_traits::AsPrimitive;
+use pando_types::{DataType, Result, Value, error, list_array};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Accumulator, Aggregate, Groups, as_same, grown};
-use crate::columns::build_strings;
+use crate::columns::{Number, build_strings};
 
 pub(super) trait Fold: Send + Sync + 'static {
     type State: Clone + Default + Send + Serialize + DeserializeOwned;
@@ -92,4 +94,34 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 pub(super) fn value_bytes(value: &Value) -> usize {
     let members = value.as_slice().map_or(0, |members| members.iter().map(value_bytes).sum());
     size_of::<Value>() + value.as_bytes().map_or(members, <[u8]>::len)
+}
+
+/// A number that is stored as its [`Value`] would be.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value", bound = "T: Number, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
+pub(super) struct AsValue<T: Number>(pub T);
+
+impl<T: Number> From<AsValue<T>> for Value {
+    fn from(number: AsValue<T>) -> Self {
+        number.0.into()
+    }
+}
+
+impl<T: Number> From<Value> for AsValue<T>
+where
+    f64: AsPrimitive<T>,
+    i128: AsPrimitive<T>,
+{
+    fn from(value: Value) -> Self {
+        Self(if let Value::Float(number) = value { number.as_() } else { value.as_i128().unwrap_or_default().as_() })
+    }
+}
+
+/// An array for each state.
+pub(super) fn number_arrays<T: Number>(states: &[Vec<AsValue<T>>]) -> Result<ArrayRef> {
+    let count: usize = states.iter().map(Vec::len).sum();
+    i32::try_from(count).map_err(|_| error!(TOO_LARGE_ARRAY_SIZE, "The groups' arrays have too many members"))?;
+    let mut numbers = Vec::with_capacity(count);
+    states.iter().for_each(|state| numbers.extend(state.iter().map(|number| number.0)));
+    list_array(OffsetBuffer::from_lengths(states.iter().map(Vec::len)), T::array(numbers))
 }

@@ -5,8 +5,10 @@
 
 mod collections;
 mod combinators;
+mod distinct;
 mod extremes;
 mod fold;
+mod frequent;
 mod keyed;
 mod picked;
 mod sequences;

@@ -1,13 +1,13 @@
-//! Approximate summaries whose states have a bounded size: frequent values, histograms and t-digests.
+//! Approximate summaries whose states have a bounded size: histograms, quantiles and t-digests.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::ArrayRef;
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Fold, folding, value_bytes};
+use super::fold::{Fold, folding};
+use super::frequent::frequent;
 use super::statistics::levels;
 use super::{Aggregate, AggregateCall, Declaration, Groups};
 use crate::Cast;
@@ -27,110 +27,6 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     ("quantileBFloat16 medianBFloat16", 1, |call| truncated(call, false)),
     ("quantilesBFloat16", MANY, |call| truncated(call, true)),
 ];
-
-/// The fewest values that `topK` counts exactly.
-const MIN_COUNTERS: usize = 1024;
-
-fn frequent(call: &AggregateCall) -> Result<Aggregate> {
-    let wanted = call.size(0, Some(10), 0xFF_FFFF)?;
-    let counters = (wanted * call.size(1, Some(3), 0xFF_FFFF)?).max(MIN_COUNTERS);
-    Ok(folding(DataType::array(call.ty(0).clone()), Frequent { wanted, counters }).never_null())
-}
-
-/// Misra and Gries's summary: when there are too many counts, all are lowered until enough of them reach zero.
-struct Frequent {
-    wanted: usize,
-    counters: usize,
-}
-
-/// Stored in the order of the values, which gives every replica the same bytes.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Value, u64>", into = "BTreeMap<Value, u64>")]
-struct Counts(hashbrown::HashMap<Value, u64>);
-
-impl From<BTreeMap<Value, u64>> for Counts {
-    fn from(counts: BTreeMap<Value, u64>) -> Self {
-        Self(counts.into_iter().collect())
-    }
-}
-
-impl From<Counts> for BTreeMap<Value, u64> {
-    fn from(counts: Counts) -> Self {
-        counts.0.into_iter().collect()
-    }
-}
-
-/// Finds a string among values without copying it. It hashes as [`Value::Bytes`] does.
-#[derive(Hash)]
-struct Text<'a>(&'a [u8]);
-
-impl hashbrown::Equivalent<Value> for Text<'_> {
-    fn equivalent(&self, value: &Value) -> bool {
-        value.as_bytes() == Some(self.0)
-    }
-}
-
-/// The most frequent first, and the lesser value among equals.
-fn by_frequency(a: (&Value, &u64), b: (&Value, &u64)) -> Ordering {
-    b.1.cmp(a.1).then_with(|| a.0.cmp(b.0))
-}
-
-impl Frequent {
-    fn add(&self, Counts(counts): &mut Counts, value: Value, weight: u64) {
-        let count = counts.entry(value).or_default();
-        *count = count.saturating_add(weight);
-        if counts.len() > 2 * self.counters {
-            let mut all: Vec<_> = counts.drain().collect();
-            let (_, &mut (_, floor), _) =
-                all.select_nth_unstable_by(self.counters, |a, b| by_frequency((&a.0, &a.1), (&b.0, &b.1)));
-            // Some that tie with the floor stay, so that there is an answer even if no value repeats.
-            counts.extend(all.into_iter().take(self.counters).map(|(value, count)| (value, count - floor)));
-        }
-    }
-}
-
-impl Fold for Frequent {
-    type State = Counts;
-
-    fn update(&self, states: &mut [Counts], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        let strings = arguments[0].as_binary_view_opt();
-        groups.for_each(|row, group| {
-            let weight = arguments.get(1).map_or(1, |weights| Value::from_array(weights, row).as_u64().unwrap_or(0));
-            match strings.and_then(|strings| states[group].0.get_mut(&Text(strings.value(row)))) {
-                Some(count) => *count = count.saturating_add(weight),
-                None => self.add(&mut states[group], Value::from_array(&arguments[0], row), weight),
-            }
-        });
-        Ok(())
-    }
-
-    fn merge(&self, into: &mut Counts, other: Counts) {
-        if into.0.is_empty() && other.0.len() <= 2 * self.counters {
-            *into = other;
-            return;
-        }
-        let mut counts = Vec::from_iter(other.0);
-        if into.0.len() + counts.len() > 2 * self.counters {
-            // What is dropped depends on the order of adding.
-            counts.sort_unstable();
-        }
-        counts.into_iter().for_each(|(value, count)| self.add(into, value, count));
-    }
-
-    fn result(&self, state: &Counts) -> Result<Value> {
-        let mut ranked: Vec<_> = state.0.iter().collect();
-        if self.wanted < ranked.len() {
-            ranked.select_nth_unstable_by(self.wanted, |a, b| by_frequency(*a, *b));
-            ranked.truncate(self.wanted);
-        }
-        ranked.sort_unstable_by(|a, b| by_frequency(*a, *b));
-        Ok(Value::Array(ranked.into_iter().map(|(value, _)| value.clone()).collect()))
-    }
-
-    fn heap_bytes(state: &Counts) -> usize {
-        state.0.capacity() * state.0.keys().next().map_or(0, |value| value_bytes(value) + size_of::<u64>())
-    }
-}
 
 fn truncated(call: &AggregateCall, as_array: bool) -> Result<Aggregate> {
     call.expect(&[|ty| ty.is_integer() || ty.is_float()])?;

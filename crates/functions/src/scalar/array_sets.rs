@@ -3,36 +3,32 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use pando_types::{DataType, Result, list_array, tuple_array, with_nulls};
 
 use super::lists::{Lists, Tally, element_of, identify, is_array, rearrange};
-use crate::columns::{Datum, Number, bits_array};
+use crate::columns::{Datum, Number, bits_array, filter, owners, test};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::{comparison_type, with_one_zero};
 
 pub(super) fn register(all: &mut Registry) {
     all.add("hasAll", |call| overlap(call, |found, sought| found == sought));
-    all.add("hasAny", |call| overlap(call, |found, _| found > 0));
+    all.add("hasAny", has_any);
     all.add("arrayIntersect", intersect);
     all.add("arrayDistinct", |call| {
         call.expect(&[is_array])?;
         Ok(Kernel::new(DataType::array(element_of(call, 0)?.base().clone()), |args, rows| {
-            let (mut list, occurrences) = occurrences(args, rows)?;
-            let members = list.members.clone();
-            list.members = with_nulls(&members, None);
-            list.pick(rows, |row, out| {
-                out.extend(
-                    list.range(row).filter(|&at| occurrences[at] == 1 && members.is_valid(at)).map(|at| at as u32),
-                );
-            })
+            let (list, occurrences) = occurrences(args, rows)?;
+            let kept = &test(&occurrences, |count| count == 1)
+                & &Datum::from(list.members.clone()).validity(occurrences.len());
+            let members = filter(&[with_nulls(&list.members, None)], &kept)?.remove(0);
+            list_array(OffsetBuffer::new(list.counts_before(&kept).into()), members)
         }))
     });
     all.add("arrayUniq", |call| {
         counting(call, DataType::UInt32, |list, occurrences| {
-            let firsts = |row| occurrences[list.range(row)].iter().filter(|&&count| count == 1).count() as u32;
-            Ok(u32::array((0..list.offsets.len() - 1).map(firsts).collect()))
+            Ok(u32::array(list.counts(&test(&occurrences, |count| count == 1))))
         })
     });
     all.add("arrayEnumerateUniq", |call| {
@@ -61,8 +57,9 @@ fn occurrences(args: &[Datum], rows: usize) -> Result<(Lists, Vec<u32>)> {
     };
     let ((mut numbers, count), list) = (identify(&[&tuples])?, lists.swap_remove(0));
     let (mut numbers, mut tally) = (numbers.remove(0), Tally::new(count));
-    for row in 0..rows {
-        numbers[list.range(row)].iter_mut().for_each(|number| *number = tally.add(row, *number));
+    // One loop over all members takes no branch on an array's length.
+    for (number, row) in numbers.iter_mut().zip(owners(&list.offsets)) {
+        *number = tally.add(row as usize, *number);
     }
     Ok((list, numbers))
 }
@@ -104,6 +101,20 @@ fn overlap(call: &Call, holds: fn(usize, usize) -> bool) -> Result<Kernel> {
     };
     let common = comparison_type(call.ty(0), call.ty(1))?;
     Ok(Kernel::new(DataType::UInt8, run).takes([common.clone(), common]))
+}
+
+fn has_any(call: &Call) -> Result<Kernel> {
+    let kernel = overlap(call, |found, _| found > 0)?;
+    if call.arguments[1].constant.is_none() {
+        return Ok(kernel);
+    }
+    let run = |args: &[Datum], _| {
+        let (lists, numbers, mut tally) = numbered_for_search(args)?;
+        numbers[1].iter().for_each(|&sought| _ = tally.add(0, sought));
+        let is_sought = BooleanBuffer::collect_bool(numbers[0].len(), |member| *tally.of(0, numbers[0][member]) > 0);
+        Ok(bits_array(test(&lists[0].counts(&is_sought), |count| count > 0)))
+    };
+    Ok(Kernel { run: Box::new(run), ..kernel })
 }
 
 /// `startsWith` and `endsWith`.

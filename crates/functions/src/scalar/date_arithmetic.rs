@@ -1,7 +1,7 @@
 //! Moving dates and times by intervals, and measuring between them.
 
 use chrono::Datelike;
-use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of};
+use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, year_month_day};
 use pando_types::{DataType, IntervalUnit, Result};
 
 use super::clock::{Clock, NANOSECONDS_PER_SECOND, Step, first_day_of, month_number, ticks_of, unit_named};
@@ -117,9 +117,11 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
 
 /// Keeps the day of the month, or takes the last day of a month that is too short for it.
 fn add_months(day: i64, months: i64) -> i64 {
-    let (month, (first, last)) = (month_number(day), CALENDAR_DAYS.into_inner());
-    let moved = month + months.clamp(i32::MIN.into(), i32::MAX.into());
-    (first_day_of(moved) + day - first_day_of(month)).min(first_day_of(moved + 1) - 1).clamp(first, last)
+    let (first, last) = CALENDAR_DAYS.into_inner();
+    let (year, month, day) = year_month_day(day.clamp(first, last));
+    let moved = i64::from(12 * year + month) - 1 + months.clamp(i32::MIN.into(), i32::MAX.into());
+    let kept = first_day_of(moved) + i64::from(day) - 1;
+    if day <= 28 { kept } else { kept.min(first_day_of(moved + 1) - 1) }.clamp(first, last)
 }
 
 #[derive(Clone, Copy)]

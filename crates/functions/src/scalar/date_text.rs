@@ -1,7 +1,9 @@
 //! Writing and reading times by MySQL's patterns, such as `%Y-%m-%d %H:%i:%s`, and reading them by best effort.
 
 use chrono::{Datelike, NaiveDate};
-use pando_types::time::{MONTH_NAMES, SECONDS_PER_DAY, WEEKDAY_NAMES, date_of, day_number};
+use pando_types::time::{
+    CALENDAR_DAYS, MONTH_NAMES, SECONDS_PER_DAY, WEEKDAY_NAMES, date_of, day_number, year_month_day,
+};
 use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, fail, text};
 
 use super::clock::{Clock, ticks_of};
@@ -85,10 +87,17 @@ fn format(call: &Call) -> Result<Kernel> {
     call.expect_some(&[|ty| ty.is_date_or_time() || ty.is_integer(), DataType::is_string, DataType::is_string], 1)?;
     let ty = if call.ty(0).is_integer() { DataType::DateTime(None) } else { call.ty(0).clone() };
     let (clock, pattern) = (Clock::of(call, 2)?, pieces(call.bytes(1)?)?);
+    let template = Template::of(&pattern);
     let run = move |args: &[Datum], rows| {
         let (times, ticks) = (clock.map(&args[0], |local, offset| (local, offset)), ticks_of(&args[0]));
         build_strings(rows, |row, out| {
             let ((local, offset), per_second) = (times[row], clock.ticks_per_second);
+            if let Some(template) =
+                template.as_ref().filter(|_| CALENDAR_DAYS.contains(&local.div_euclid(SECONDS_PER_DAY)))
+            {
+                template.fill(local, out);
+                return Ok(());
+            }
             let time = Written {
                 date: date_of(local.div_euclid(SECONDS_PER_DAY)),
                 second: local.rem_euclid(SECONDS_PER_DAY) as u32,
@@ -103,6 +112,51 @@ fn format(call: &Call) -> Result<Kernel> {
         })
     };
     Ok(Kernel::new(DataType::String, run).takes([ty]))
+}
+
+/// A short pattern whose fields are all pairs of digits of `YYYYMMDDhhmmss`, so that each has a fixed place.
+struct Template {
+    text: [u8; 32],
+    length: usize,
+    /// Each pair's place in the text, and which pair it is.
+    pairs: Vec<(usize, usize)>,
+}
+
+impl Template {
+    fn of(pattern: &[Piece]) -> Option<Self> {
+        let (mut text, mut pairs) = (Vec::new(), Vec::new());
+        for piece in pattern {
+            let own = match *piece {
+                Piece::Byte(byte) => {
+                    text.push(byte);
+                    continue;
+                }
+                Piece::Field(b'Y') => 0..2,
+                Piece::Field(letter) => b"CymdHiS".iter().position(|&own| own == letter).map(|pair| pair..pair + 1)?,
+            };
+            for pair in own {
+                pairs.push((text.len(), pair));
+                text.extend(b"00");
+            }
+        }
+        let length = text.len();
+        text.resize(32, 0);
+        (length <= text.len()).then(|| Some(Self { text: *text.as_array()?, length, pairs }))?
+    }
+
+    #[inline]
+    fn fill(&self, local: i64, out: &mut Vec<u8>) {
+        let (year, month, day) = year_month_day(local.div_euclid(SECONDS_PER_DAY));
+        let (second, start) = (local.rem_euclid(SECONDS_PER_DAY) as u32, out.len());
+        let numbers = [year / 100, year % 100, month, day, second / 3600, second / 60 % 60, second % 60];
+        out.extend_from_slice(&self.text);
+        let text = &mut out[start..];
+        for &(place, pair) in &self.pairs {
+            text[place..place + 2]
+                .copy_from_slice(&[numbers[pair] / 10, numbers[pair] % 10].map(|digit| b'0' + digit as u8));
+        }
+        out.truncate(start + self.length);
+    }
 }
 
 struct Written {

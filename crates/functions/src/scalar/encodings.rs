@@ -6,13 +6,14 @@ use arrow::array::AsArray;
 use arrow::datatypes::ToByteSlice;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use num_traits::AsPrimitive;
 use pando_types::{DataType, Result, error};
 
 use super::strings::{of_one, rewriting};
-use crate::columns::{Datum, Number, build_strings};
+use crate::columns::{Datum, Number, build_strings, map};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
-use crate::with_number;
+use crate::{with_integer, with_number};
 
 pub(super) fn register(all: &mut Registry) {
     all.add("hex to_hex", digits::<2>);
@@ -69,6 +70,21 @@ fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     let bits = 8 / PER_BYTE;
     let digit = |byte: usize, place| b"0123456789ABCDEF"[byte >> (8 - bits - place * bits) & ((1 << bits) - 1)];
     let spelled: [[u8; PER_BYTE]; 256] = from_fn(|byte| from_fn(|place| digit(byte, place)));
+    if is_integer {
+        let run = move |args: &[Datum], rows| {
+            let numbers = with_integer!(args[0].array.data_type(), N => {
+                map(N::slice(&args[0].array), |number| AsPrimitive::<u64>::as_(number) & u64::MAX >> (64 - N::BITS))
+            });
+            build_strings(rows, |row, out| {
+                let (zeros, start) = ((numbers[row] | 1).leading_zeros() as usize / 8, out.len());
+                let bytes = (numbers[row] << (8 * zeros)).to_be_bytes();
+                out.extend_from_slice(bytes.map(|byte| spelled[usize::from(byte)]).as_flattened());
+                out.truncate(start + (8 - zeros) * PER_BYTE);
+                Ok(())
+            })
+        };
+        return Ok(Kernel::new(T::String, run));
+    }
     Ok(Kernel::new(T::String, move |args, rows| {
         let (array, strings) = (&args[0].array, args[0].array.as_binary_view_opt());
         let width = array.data_type().primitive_width().unwrap_or(0);
@@ -78,9 +94,6 @@ fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
             let mut write = |&byte: &u8| out.extend_from_slice(&spelled[usize::from(byte)]);
             let bytes = strings.map_or_else(|| &numbers[row * width..][..width], |strings| strings.value(row));
             match ty {
-                _ if is_integer => {
-                    bytes[..=bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0)].iter().rev().for_each(write)
-                }
                 T::Uuid => bytes[8..].iter().chain(&bytes[..8]).for_each(write),
                 _ => bytes.iter().for_each(&mut write),
             }

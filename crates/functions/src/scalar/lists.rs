@@ -198,9 +198,7 @@ impl Tally {
     #[inline]
     pub fn of(&mut self, row: usize, value: u32) -> &mut u32 {
         let slot = &mut self.0[value as usize];
-        if slot.0 != row {
-            *slot = (row, 0);
-        }
+        *slot = (row, std::hint::select_unpredictable(slot.0 == row, slot.1, 0));
         &mut slot.1
     }
 

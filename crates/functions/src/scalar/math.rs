@@ -2,7 +2,7 @@
 
 use std::f64::consts;
 
-use num_traits::{AsPrimitive, Float};
+use num_traits::{AsPrimitive, Euclid, Float, PrimInt, SaturatingMul};
 use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result};
 
 use crate::columns::Number;
@@ -86,10 +86,14 @@ fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
             ty.clone(),
         ),
         Some(digits) if digits >= scale => return Ok(Kernel::identity(ty.clone())),
-        Some(digits) => (Kernel::unary(wide.clone(), round_exactly(rounding, scale - digits)), wide),
-        None => {
-            (Kernel::binary(wide.clone(), move |x, digits| round_exactly(rounding, scale - limited(digits))(x)), wide)
+        Some(digits) if ty.is_decimal() && ty.width() == Some(8) && scale - digits < 18 => {
+            return Ok(Kernel::unary(ty.clone(), round_exactly::<i64>(rounding, scale - digits)));
         }
+        Some(digits) => (Kernel::unary(wide.clone(), round_exactly::<i128>(rounding, scale - digits)), wide),
+        None => (
+            Kernel::binary(wide.clone(), move |x, digits| round_exactly::<i128>(rounding, scale - limited(digits))(x)),
+            wide,
+        ),
     };
     let kernel = kernel.takes([takes, DataType::Int64]);
     if ty.is_integer() { Ok(kernel.held_as(ty.clone())) } else { kernel.cast_to(ty, call.zone) }
@@ -114,22 +118,22 @@ where
 }
 
 /// Rounds an integer, or a decimal's unscaled digits, so that the last `dropped` digits are zeros.
-fn round_exactly(rounding: Rounding, dropped: i32) -> impl Fn(i128) -> i128 {
-    let unit = 10i128.pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32);
+fn round_exactly<T>(rounding: Rounding, dropped: i32) -> impl Fn(T) -> T
+where
+    T: PrimInt + Euclid + SaturatingMul + From<u8>,
+{
+    let from = <T as From<u8>>::from;
+    let (zero, unit) = (T::zero(), from(10).pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32));
     move |x| {
-        let below = match (i64::try_from(x), i64::try_from(unit)) {
-            (Ok(x), Ok(unit)) => x.div_euclid(unit).into(),
-            _ => x.div_euclid(unit),
-        };
-        let above_by = x.wrapping_sub(below.wrapping_mul(unit));
+        let (below, above_by) = x.div_rem_euclid(&unit);
         let nearer = |at_a_tie: bool| (above_by > unit - above_by) | (above_by == unit - above_by) & at_a_tie;
         let up = match rounding {
-            Rounding::Nearest => nearer(x > 0),
-            Rounding::NearestEven => nearer(below % 2 != 0),
+            Rounding::Nearest => nearer(x > zero),
+            Rounding::NearestEven => nearer(below & T::one() != zero),
             Rounding::Down => false,
-            Rounding::Up => above_by != 0,
-            Rounding::TowardZero => (above_by != 0) & (x < 0),
+            Rounding::Up => above_by != zero,
+            Rounding::TowardZero => (above_by != zero) & (x < zero),
         };
-        (below + i128::from(up)).saturating_mul(unit)
+        (below + from(up.into())).saturating_mul(&unit)
     }
 }

@@ -1,8 +1,12 @@
 //! `LIKE` patterns and ClickHouse's regular expressions, as matchers.
 
+use std::ops::Range;
+
 use memchr::memmem::Finder;
 use pando_types::{Result, error};
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Hir, HirKind};
 
 use crate::columns::Datum;
 
@@ -29,10 +33,10 @@ pub fn like_parts(pattern: &[u8]) -> Vec<LikePart> {
     parts
 }
 
+#[derive(Clone)]
 pub(super) enum Like {
-    Contains(Box<Finder<'static>>),
-    /// A prefix and a suffix, with any text between them.
-    Ends(Vec<u8>, Vec<u8>),
+    /// A prefix, texts that follow in this order, and a suffix, with anything between them.
+    Pieces(Vec<u8>, Vec<Finder<'static>>, Vec<u8>),
     Regex(Regex),
 }
 
@@ -43,10 +47,14 @@ impl Like {
             return Err(error!(CANNOT_PARSE_ESCAPE_SEQUENCE, "A pattern of LIKE cannot end with a lone backslash"));
         }
         let parts = like_parts(pattern);
-        Ok(match (parts.as_slice(), ignore_case) {
-            ([AnyText, Text(needle), AnyText], false) => Self::Contains(Box::new(Finder::new(needle).into_owned())),
-            ([Text(prefix), AnyText], false) => Self::Ends(prefix.clone(), Vec::new()),
-            ([AnyText, Text(suffix)], false) => Self::Ends(Vec::new(), suffix.clone()),
+        Ok(match parts.as_slice() {
+            mut between if !ignore_case && parts.contains(&AnyText) && !parts.contains(&AnyCharacter) => {
+                let text = |part: &LikePart| if let Text(text) = part { text.clone() } else { Vec::new() };
+                let ends = [between.split_off_first(), between.split_off_last()];
+                let [prefix, suffix] = ends.map(|end| end.map(text).unwrap_or_default());
+                let texts = between.iter().filter(|part| **part != AnyText);
+                Self::Pieces(prefix, texts.map(|part| Finder::new(&text(part)).into_owned()).collect(), suffix)
+            }
             _ => {
                 let piece = |part: &LikePart| match part {
                     Text(text) => escaped(text),
@@ -64,10 +72,15 @@ impl Like {
     }
 
     #[inline]
-    pub fn matches(&self, text: &[u8]) -> bool {
+    pub fn matches<'a>(&self, text: &'a [u8]) -> bool {
         match self {
-            Self::Contains(finder) => finder.find(text).is_some(),
-            Self::Ends(prefix, suffix) => text.starts_with(prefix) && text.ends_with(suffix),
+            Self::Pieces(prefix, finders, suffix) => {
+                // Comparing with nothing would still cost a call.
+                let rest = if prefix.is_empty() { Some(text) } else { text.strip_prefix(&prefix[..]) };
+                let rest = if suffix.is_empty() { rest } else { rest.and_then(|rest| rest.strip_suffix(&suffix[..])) };
+                let find = |rest: &'a [u8], finder: &Finder| Some(&rest[finder.find(rest)? + finder.needle().len()..]);
+                rest.and_then(|rest| finders.iter().try_fold(rest, find)).is_some()
+            }
             Self::Regex(pattern) => pattern.is_match(text),
         }
     }
@@ -153,6 +166,44 @@ pub(super) fn regex(pattern: &[u8]) -> Result<Regex> {
     compile(&ours)
 }
 
+/// Finds what the first group of a regular expression matched, or with no group, what the whole did.
+#[derive(Clone)]
+pub(super) struct Extractor {
+    pattern: Regex,
+    groups: CaptureLocations,
+    /// The bytes of a match before and after the group, if they are always as many. Tracking groups takes another pass.
+    margins: Option<(usize, usize)>,
+}
+
+impl Extractor {
+    pub fn new(pattern: &[u8]) -> Result<Self> {
+        let pattern = regex(pattern)?;
+        let margins = if pattern.captures_len() == 1 { Some((0, 0)) } else { margins(pattern.as_str()) };
+        Ok(Self { groups: pattern.capture_locations(), pattern, margins })
+    }
+
+    /// The first match, and the text of its group.
+    #[inline]
+    pub fn find<'a>(&mut self, text: &'a [u8]) -> Option<(Range<usize>, &'a [u8])> {
+        if let Some((before, after)) = self.margins {
+            let whole = self.pattern.find(text)?;
+            return Some((whole.range(), &text[whole.start() + before..whole.end() - after]));
+        }
+        let whole = self.pattern.captures_read(&mut self.groups, text)?;
+        Some((whole.range(), self.groups.get(1).map_or(&[], |(start, end)| &text[start..end])))
+    }
+}
+
+fn margins(pattern: &str) -> Option<(usize, usize)> {
+    let parsed = ParserBuilder::new().utf8(false).dot_matches_new_line(true).octal(true).build().parse(pattern).ok()?;
+    let parts = if let HirKind::Concat(parts) = parsed.kind() { parts } else { std::slice::from_ref(&parsed) };
+    let group = parts.iter().position(|part| matches!(part.kind(), HirKind::Capture(group) if group.index == 1))?;
+    let fixed =
+        |part: &Hir| part.properties().maximum_len().filter(|&most| Some(most) == part.properties().minimum_len());
+    let bytes = |parts: &[Hir]| parts.iter().map(fixed).sum::<Option<usize>>();
+    bytes(&parts[..group]).zip(bytes(&parts[group + 1..]))
+}
+
 /// What `compile` makes of an argument's text: once if it is a constant, and else whenever it differs from the row before.
 pub(super) struct Compiled<T> {
     constant: Option<T>,
@@ -161,7 +212,7 @@ pub(super) struct Compiled<T> {
 
 type Compiler<T> = dyn Fn(&[u8]) -> Result<T> + Send + Sync;
 
-impl<T> Compiled<T> {
+impl<T: Clone> Compiled<T> {
     pub fn new(
         argument: &crate::Argument,
         compile: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
@@ -171,12 +222,14 @@ impl<T> Compiled<T> {
     }
 
     pub fn reader<'a>(&'a self, argument: &'a Datum) -> PatternReader<'a, T> {
-        PatternReader { compiled: self, argument, latest: None }
+        // A copy of a regular expression has search state of its own, where threads would fight over a shared one.
+        PatternReader { constant: self.constant.clone(), compile: &*self.compile, argument, latest: None }
     }
 }
 
 pub(super) struct PatternReader<'a, T> {
-    compiled: &'a Compiled<T>,
+    constant: Option<T>,
+    compile: &'a Compiler<T>,
     argument: &'a Datum,
     latest: Option<(&'a [u8], T)>,
 }
@@ -184,12 +237,12 @@ pub(super) struct PatternReader<'a, T> {
 impl<T> PatternReader<'_, T> {
     #[inline]
     pub fn at(&mut self, row: usize) -> Result<&T> {
-        if let Some(constant) = &self.compiled.constant {
+        if let Some(constant) = &self.constant {
             return Ok(constant);
         }
         let text = self.argument.strings()(row);
         let known = self.latest.take().filter(|(latest, _)| *latest == text);
-        let latest = known.map_or_else(|| (self.compiled.compile)(text).map(|made| (text, made)), Ok)?;
+        let latest = known.map_or_else(|| (self.compile)(text).map(|made| (text, made)), Ok)?;
         Ok(&self.latest.insert(latest).1)
     }
 }

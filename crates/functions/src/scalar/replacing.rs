@@ -16,7 +16,9 @@ pub(super) fn register(all: &mut Registry) {
     all.add("replaceRegexpOne", |call| replace_regex(call, 1));
     all.add("replaceRegexpAll regexp_replace", |call| replace_regex(call, usize::MAX));
     all.add("splitByChar", |call| match call.bytes(0)? {
-        &[separator] => split(call, move |text| memchr::memchr(separator, text).map(|at| (at, at + 1))),
+        &[separator] => {
+            split(call, move |text| pando_types::text::find(text, |byte| byte == separator).map(|at| (at, at + 1)))
+        }
         _ => fail!(BAD_ARGUMENTS, "The separator of splitByChar must be exactly one byte"),
     });
     all.add("splitByString", |call| {
@@ -58,12 +60,12 @@ fn replace(call: &Call, most: usize) -> Result<Kernel> {
     call.expect(&THREE_STRINGS)?;
     let finders = Compiled::new(&call.arguments[1], |needle| Ok(Finder::new(needle).into_owned()))?;
     let run = move |args: &[Datum], rows| {
-        let (texts, mut finders, replacement) = (args[0].strings(), finders.reader(&args[1]), args[2].strings());
+        let (texts, mut finders, replacement) = (args[0].strings(), finders.reader(&args[1]), args[2].appender());
         build_strings(rows, |row, out| {
             let (text, finder, mut copied) = (texts(row), finders.at(row)?, 0);
             for at in finder.find_iter(text).take(if finder.needle().is_empty() { 0 } else { most }) {
                 out.extend_from_slice(&text[copied..at]);
-                out.extend_from_slice(replacement(row));
+                replacement(row, out);
                 copied = at + finder.needle().len();
             }
             out.extend_from_slice(&text[copied..]);

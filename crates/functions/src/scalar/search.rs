@@ -7,9 +7,9 @@ use pando_types::{DataType, Result, fail};
 
 use super::array_sets::has_at_end;
 use super::lists::{Lists, is_array};
-use super::patterns::{Compiled, Like, regex};
+use super::patterns::{Compiled, Extractor, Like, regex};
 use super::strings::starts;
-use crate::columns::{Datum, Number, bits_array, cut_strings, split_strings};
+use crate::columns::{Datum, Number, bits_array, cut_strings, map_bytes, split_strings};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -19,9 +19,7 @@ pub(super) fn register(all: &mut Registry) {
     for (name, ignore_case, wanted) in
         [("like", false, true), ("notLike", false, false), ("ilike", true, true), ("notILike", true, false)]
     {
-        all.add(name, move |call| {
-            matching(call, move |text| Like::new(text, ignore_case), move |like, text| like.matches(text) == wanted)
-        });
+        all.add(name, move |call| like(call, ignore_case, wanted));
     }
     all.add("match regexp_matches regexp_like", |call| matching(call, regex, |pattern, text| pattern.is_match(text)));
     all.add("startsWith starts_with", |call| at_end(call, true));
@@ -30,11 +28,11 @@ pub(super) fn register(all: &mut Registry) {
     all.add("positionUTF8", |call| searching(call, Text::Characters, position));
     all.add("positionCaseInsensitive instr", |call| searching(call, Text::Caseless, position));
     all.add("countSubstrings", |call| {
-        searching(
-            call,
-            Text::Bytes,
-            |finder, text, _| if finder.needle().is_empty() { 0 } else { finder.find_iter(text).count() },
-        )
+        searching(call, Text::Bytes, |finder, text, _| match finder.needle() {
+            [] => 0,
+            [only] => memchr::memchr_iter(*only, text).count(),
+            _ => finder.find_iter(text).count(),
+        })
     });
     all.add("hasToken", |call| {
         call.expect(&TWO_STRINGS)?;
@@ -64,27 +62,21 @@ pub(super) fn register(all: &mut Registry) {
         Ok(Kernel::new(DataType::UInt8, run).takes([call.ty(0).clone(), DataType::array(DataType::String)]).costly())
     });
     all.add("extract", |call| {
-        let (pattern, group) = extractor(call)?;
+        let extractor = call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?;
         let run = move |args: &[Datum], _| {
-            // A clone has search state of its own, where a shared one would be fought over by threads.
-            let (pattern, mut found) = (pattern.clone(), pattern.capture_locations());
-            Ok(cut_strings(args[0].array.as_binary_view(), |_, text| {
-                pattern
-                    .captures_read(&mut found, text)
-                    .and_then(|_| found.get(group))
-                    .map_or(&[], |(start, end)| &text[start..end])
-            }))
+            let mut own = extractor.clone();
+            Ok(cut_strings(args[0].array.as_binary_view(), |_, text| own.find(text).map_or(&[], |(_, group)| group)))
         };
         Ok(Kernel::new(DataType::String, run).costly())
     });
     all.add("extractAll", |call| {
-        let (pattern, group) = extractor(call)?;
+        let extractor = call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?;
         let run = move |args: &[Datum], _| {
-            let (pattern, mut found) = (pattern.clone(), pattern.capture_locations());
+            let mut own = extractor.clone();
             split_strings(args[0].array.as_binary_view(), |_, mut rest, pieces| {
-                while let Some(whole) = pattern.captures_read(&mut found, rest).filter(|whole| !whole.is_empty()) {
-                    pieces.push(found.get(group).map_or(&[], |(start, end)| &rest[start..end]));
-                    rest = &rest[whole.end()..];
+                while let Some((whole, group)) = own.find(rest).filter(|(whole, _)| !whole.is_empty()) {
+                    pieces.push(group);
+                    rest = &rest[whole.end..];
                 }
             })
         };
@@ -92,15 +84,26 @@ pub(super) fn register(all: &mut Registry) {
     });
 }
 
-/// The pattern, and its first group or else the whole of it.
-fn extractor(call: &Call) -> Result<(regex::bytes::Regex, usize)> {
-    call.expect(&TWO_STRINGS)?;
-    let pattern = regex(call.bytes(1)?)?;
-    let group = usize::from(pattern.captures_len() > 1);
-    Ok((pattern, group))
+/// `ILIKE` with a constant pattern in ASCII lowers the strings, whole buffers at a time, and needs no regular expression.
+fn like(call: &Call, ignore_case: bool, wanted: bool) -> Result<Kernel> {
+    let lowers = ignore_case && call.bytes(1).is_ok_and(<[u8]>::is_ascii);
+    let compile = move |text: &[u8]| match lowers {
+        true => Like::new(&text.to_ascii_lowercase(), false),
+        false => Like::new(text, ignore_case),
+    };
+    let kernel = matching(call, compile, move |like, text| like.matches(text) == wanted)?;
+    if !lowers {
+        return Ok(kernel);
+    }
+    let test = kernel.run;
+    let run = move |args: &[Datum], rows| {
+        let array = map_bytes(args[0].array.as_binary_view(), |byte| byte.to_ascii_lowercase())?;
+        test(&[Datum { array, ..args[0] }, args[1].clone()], rows)
+    };
+    Ok(Kernel { run: Box::new(run), ..kernel })
 }
 
-fn matching<T: Send + Sync + 'static>(
+fn matching<T: Clone + Send + Sync + 'static>(
     call: &Call,
     compile: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
     matches: impl Fn(&T, &[u8]) -> bool + Send + Sync + 'static,
@@ -143,14 +146,16 @@ enum Text {
     Caseless,
 }
 
-/// Given the text from the optional start onward, and what turns a place in that into one in the whole, from 1.
-type Search = fn(&Finder, &[u8], &dyn Fn(usize) -> usize) -> usize;
-
 fn position(finder: &Finder, text: &[u8], place: &dyn Fn(usize) -> usize) -> usize {
     finder.find(text).map_or(0, place)
 }
 
-fn searching(call: &Call, kind: Text, search: Search) -> Result<Kernel> {
+/// `search` gets the text from the optional start onward, and what turns a place in that into one in the whole, from 1.
+fn searching(
+    call: &Call,
+    kind: Text,
+    search: impl Fn(&Finder, &[u8], &dyn Fn(usize) -> usize) -> usize + Send + Sync + 'static,
+) -> Result<Kernel> {
     call.expect_some(&[DataType::is_string, DataType::is_string, DataType::is_unsigned], 1)?;
     let folded =
         move |needle: &[u8]| if kind == Text::Caseless { needle.to_ascii_lowercase() } else { needle.to_vec() };

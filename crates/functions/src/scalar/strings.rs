@@ -1,6 +1,7 @@
 //! Measuring, cutting and building strings. They are bytes, except in the functions named `…UTF8`.
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, BinaryViewArray};
+use pando_types::kernels::append_row;
 use pando_types::{DataType, Result, error, fail};
 
 use super::arrays;
@@ -67,7 +68,9 @@ pub(super) fn of_one(kernel: impl Fn() -> Kernel) -> impl Fn(&Call) -> Result<Ke
     move |call| call.expect(&[DataType::is_string]).map(|()| kernel())
 }
 
-pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
+pub(super) fn rewriting(
+    write: impl Fn(&[u8], &mut Vec<u8>) + Copy + Send + Sync + 'static,
+) -> impl Fn(&Call) -> Result<Kernel> {
     of_one(move || {
         Kernel::rewrite(move |text, out| {
             write(text, out);
@@ -77,7 +80,9 @@ pub(super) fn rewriting(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Res
 }
 
 /// [`rewriting`], under which a `FixedString` keeps its type.
-pub(super) fn same_length(write: fn(&[u8], &mut Vec<u8>)) -> impl Fn(&Call) -> Result<Kernel> {
+pub(super) fn same_length(
+    write: impl Fn(&[u8], &mut Vec<u8>) + Copy + Send + Sync + 'static,
+) -> impl Fn(&Call) -> Result<Kernel> {
     move |call| Ok(rewriting(write)(call)?.giving(call.ty(0).clone()))
 }
 
@@ -183,6 +188,7 @@ fn piece(
     Ok(Kernel::new(DataType::String, run).takes([as_text(call.ty(0)), DataType::Int64, DataType::Int64]))
 }
 
+#[inline]
 fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
     if length > MAX_REPEATED_BYTES {
         fail!(TOO_LARGE_STRING_SIZE, "A string of {length} bytes is too large: the limit is {MAX_REPEATED_BYTES}");
@@ -191,6 +197,10 @@ fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
     let (start, end) = (out.len(), out.len() + length);
     match pattern {
         [] => {}
+        &[byte] if length <= 16 => {
+            out.extend_from_slice(&[byte; 16]);
+            out.truncate(end);
+        }
         &[byte] => out.resize(end, byte),
         _ => {
             out.extend_from_slice(&pattern[..length.min(pattern.len())]);
@@ -206,14 +216,18 @@ fn pad(call: &Call, left: bool) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_string, DataType::is_integer, DataType::is_string], 1)?;
     let filler = if given == 3 && !call.bytes(2)?.is_empty() { call.bytes(2)? } else { b" " }.to_vec();
     let run = move |args: &[Datum], rows| {
-        let (text, length) = (args[0].strings(), args[1].numbers::<i64>());
+        let (text, append, length) = (args[0].strings(), args[0].appender(), args[1].numbers::<i64>());
         build_strings(rows, |row, out| {
-            let length = length(row).max(0) as usize;
-            let kept = &text(row)[..length.min(text(row).len())];
-            let (before, after) = kept.split_at(if left { 0 } else { kept.len() });
-            out.extend_from_slice(before);
-            cycle(&filler, length - kept.len(), out)?;
-            out.extend_from_slice(after);
+            let (start, length) = (out.len(), length(row).max(0) as usize);
+            let missing = length.saturating_sub(text(row).len());
+            if left {
+                cycle(&filler, missing, out)?;
+                append(row, out);
+            } else {
+                append(row, out);
+                cycle(&filler, missing, out)?;
+            }
+            out.truncate(start + length);
             Ok(())
         })
     };
@@ -223,13 +237,13 @@ fn pad(call: &Call, left: bool) -> Result<Kernel> {
 fn join(call: &Call, separated: bool) -> Result<Kernel> {
     call.count(1..=MANY)?;
     let run = move |args: &[Datum], rows| {
-        let pieces: Vec<_> = args.iter().map(Datum::strings).collect();
+        let pieces: Vec<_> = args.iter().map(Datum::appender).collect();
         build_strings(rows, |row, out| {
             for (index, piece) in pieces.iter().enumerate().skip(separated.into()) {
                 if separated && index > 1 {
-                    out.extend_from_slice(pieces[0](row));
+                    pieces[0](row, out);
                 }
-                out.extend_from_slice(piece(row));
+                piece(row, out);
             }
             Ok(())
         })
@@ -259,12 +273,13 @@ fn format(call: &Call) -> Result<Kernel> {
         pieces.push((text.to_owned(), Some(index)));
     }
     pieces.push((rest.to_owned(), None));
+    let texts = BinaryViewArray::from_iter_values(pieces.iter().map(|(text, _)| text));
     let run = move |args: &[Datum], rows| {
-        let arguments: Vec<_> = args.iter().map(Datum::strings).collect();
+        let arguments: Vec<_> = args.iter().map(Datum::appender).collect();
         build_strings(rows, |row, out| {
-            for (text, argument) in &pieces {
-                out.extend_from_slice(text.as_bytes());
-                out.extend_from_slice(argument.map_or(&[], |index| arguments[index](row)));
+            for (index, (_, argument)) in pieces.iter().enumerate() {
+                append_row(out, &texts, index);
+                argument.iter().for_each(|&argument| arguments[argument](row, out));
             }
             Ok(())
         })

@@ -1,6 +1,7 @@
 //! Walks JSON text in place. The text is checked once, and after that nothing can fail.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use pando_types::text;
 
@@ -23,8 +24,15 @@ pub(super) enum Kind {
 
 impl<'a> Json<'a> {
     pub fn parse(text: &'a [u8]) -> Option<Self> {
-        let text = text.trim_ascii();
-        (str::from_utf8(text).is_ok() && after_value(text, 0)?.is_empty()).then_some(Self(text))
+        Self::parse_and_get(text, &[])
+    }
+
+    /// [`Self::parse`], and then [`Self::get`] with each key, in one pass over the text.
+    pub fn parse_and_get(text: &'a [u8], keys: &[&[u8]]) -> Option<Self> {
+        let (text, mut found) = (text.trim_ascii(), None);
+        let is_valid =
+            (text.is_ascii() || str::from_utf8(text).is_ok()) && after_sought(text, 0, keys, &mut found)?.is_empty();
+        found.filter(|_| is_valid)
     }
 
     pub fn text(self) -> &'a [u8] {
@@ -56,7 +64,18 @@ impl<'a> Json<'a> {
     }
 
     pub fn get(self, key: &[u8]) -> Option<Self> {
-        self.members().find_map(|(own, value)| (own?.string()? == key).then_some(value))
+        self.members().find_map(|(own, value)| own?.spells(key).then_some(value))
+    }
+
+    /// For a string. An escape only ever makes its text longer.
+    #[inline(always)]
+    fn spells(self, wanted: &[u8]) -> bool {
+        let inside = &self.0[1..self.0.len() - 1];
+        match inside.len().cmp(&wanted.len()) {
+            Ordering::Less => false,
+            _ if inside.contains(&b'\\') => self.string().is_some_and(|text| text == wanted),
+            order => order.is_eq() && inside.iter().eq(wanted),
+        }
     }
 
     /// A member by its place, from 1 or from the end.
@@ -71,7 +90,7 @@ impl<'a> Json<'a> {
 
     pub fn string(self) -> Option<Cow<'a, [u8]>> {
         let inside = self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
-        match memchr::memchr(b'\\', inside) {
+        match text::find(inside, |byte| byte == b'\\') {
             None => Some(inside.into()),
             Some(_) => serde_json::from_slice::<String>(self.0).ok().map(|text| text.into_bytes().into()),
         }
@@ -102,34 +121,64 @@ impl<'a> Json<'a> {
 }
 
 /// What follows the value that `text` starts with, if it starts with one.
+#[inline(always)]
 fn after_value(text: &[u8], depth: usize) -> Option<&[u8]> {
-    let (close, inside) = match text.split_first()? {
-        (b'"', inside) => return after_string(inside),
-        (b't', _) => return text.strip_prefix(b"true"),
-        (b'f', _) => return text.strip_prefix(b"false"),
-        (b'n', _) => return text.strip_prefix(b"null"),
-        (b'[', inside) if depth < MAX_DEPTH => (b']', inside),
-        (b'{', inside) if depth < MAX_DEPTH => (b'}', inside),
-        _ => return after_number(text),
-    };
-    let mut rest = inside.trim_ascii_start();
-    if rest.first() == Some(&close) {
+    match text.split_first()? {
+        (b'"', inside) => after_string(inside),
+        (b't', _) => text.strip_prefix(b"true"),
+        (b'f', _) => text.strip_prefix(b"false"),
+        (b'n', _) => text.strip_prefix(b"null"),
+        (b'[' | b'{', _) => after_members(text, depth, &[], &mut None),
+        _ => after_number(text),
+    }
+}
+
+/// [`after_value`], which also notes the value that `keys` lead to.
+#[inline(always)]
+fn after_sought<'a>(text: &'a [u8], depth: usize, keys: &[&[u8]], found: &mut Option<Json<'a>>) -> Option<&'a [u8]> {
+    if !keys.is_empty() && text.starts_with(b"{") {
+        return after_members(text, depth, keys, found);
+    }
+    let rest = after_value(text, depth)?;
+    *found = keys.is_empty().then(|| Json(&text[..text.len() - rest.len()]));
+    Some(rest)
+}
+
+/// For an array or an object. Of the members with the first key, only the first counts.
+fn after_members<'a>(
+    text: &'a [u8],
+    depth: usize,
+    mut keys: &[&[u8]],
+    found: &mut Option<Json<'a>>,
+) -> Option<&'a [u8]> {
+    let (close, mut rest) = (if text[0] == b'[' { b']' } else { b'}' }, text[1..].trim_ascii_start());
+    if depth >= MAX_DEPTH {
+        return None;
+    } else if rest.first() == Some(&close) {
         return Some(&rest[1..]);
     }
     loop {
+        let mut is_sought = false;
         if close == b'}' {
-            rest = after_string(rest.strip_prefix(b"\"")?)?.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+            let after_key = after_string(rest.strip_prefix(b"\"")?)?;
+            is_sought = keys.first().is_some_and(|key| Json(&rest[..rest.len() - after_key.len()]).spells(key));
+            rest = after_key.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
         }
-        match after_value(rest, depth + 1)?.trim_ascii_start().split_first()? {
+        let after = match is_sought {
+            true => after_sought(rest, depth + 1, &std::mem::take(&mut keys)[1..], found),
+            false => after_value(rest, depth + 1),
+        };
+        match after?.trim_ascii_start().split_first()? {
             (b',', after) => rest = after.trim_ascii_start(),
             (&mark, after) => return (mark == close).then_some(after),
         }
     }
 }
 
+#[inline(always)]
 fn after_string(mut rest: &[u8]) -> Option<&[u8]> {
     loop {
-        rest = match &rest[rest.iter().position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?..] {
+        rest = match &rest[text::find(rest, |byte| (byte == b'"') | (byte == b'\\') | (byte < b' '))?..] {
             [b'"', after @ ..] => return Some(after),
             [b'\\', b'u', after @ ..] if after.get(..4)?.iter().all(u8::is_ascii_hexdigit) => after,
             [b'\\', letter, after @ ..] if b"\"\\/bfnrt".contains(letter) => after,

@@ -8,14 +8,14 @@ use document::{Json, Kind};
 use pando_types::{DataType, Result, TimeZone, Value, text};
 
 use crate::cast::{collect, parse_time};
-use crate::columns::{Datum, build_strings};
+use crate::columns::{Datum, Number, build_strings};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 
 pub(super) fn register(all: &mut Registry) {
     use DataType::{Bool, Float64, Int64, String, UInt8, UInt64};
-    all.add("isValidJSON", |call| call.count(1..=1).and_then(|_| values(call, 0, UInt8, |_| Some(1u8.into()))));
-    all.add("JSONHas", |call| values(call, 0, UInt8, |_| Some(1u8.into())));
+    all.add("isValidJSON", |call| call.count(1..=1).and_then(|_| is_present(call)));
+    all.add("JSONHas", is_present);
     all.add("JSONLength", |call| values(call, 0, UInt64, |json| Some((json.members().count() as u64).into())));
     all.add("JSONExtract", |call| typed(call, 1, type_argument(call)?));
     all.add("JSONExtractString", |call| typed(call, 0, String));
@@ -106,10 +106,14 @@ fn locating(
     let is_key: Vec<_> = call.types().map(DataType::is_string).collect();
     let run = move |args: &[Datum], rows| {
         let texts = args[0].strings();
+        let leading = (1..count).take_while(|&index| is_key[index] && args[index].constant);
+        let keys = Vec::from_iter(leading.map(|index| args[index].strings()(0)));
         let locate = |row| {
-            (1..count).try_fold(Json::parse(texts(row))?, |json, index| match is_key[index] {
-                true => json.get(args[index].strings()(row)),
-                false => json.at(args[index].numbers::<i64>()(row)),
+            (1 + keys.len()..count).try_fold(Json::parse_and_get(texts(row), &keys)?, |json, index| {
+                match is_key[index] {
+                    true => json.get(args[index].strings()(row)),
+                    false => json.at(args[index].numbers::<i64>()(row)),
+                }
             })
         };
         finish(&mut (0..rows).map(locate), rows)
@@ -128,6 +132,10 @@ fn values(
     })
 }
 
+fn is_present(call: &Call) -> Result<Kernel> {
+    locating(call, 0, DataType::UInt8, |found, _| Ok(u8::array(found.map(|json| json.is_some().into()).collect())))
+}
+
 fn strings(call: &Call, trailing: usize, write: fn(Json, &mut Vec<u8>)) -> Result<Kernel> {
     locating(call, trailing, DataType::String, move |found, rows| {
         build_strings(rows, |_, out| {
@@ -139,7 +147,14 @@ fn strings(call: &Call, trailing: usize, write: fn(Json, &mut Vec<u8>)) -> Resul
 
 fn typed(call: &Call, trailing: usize, ty: DataType) -> Result<Kernel> {
     let zone = call.zone;
-    if ty != DataType::String {
+    if ty == DataType::Int64 {
+        let read = move |json: Json| {
+            text::read_integer(json.text()).or_else(|| convert(json, &DataType::Int64, zone)?.as_i64())
+        };
+        return locating(call, trailing, ty, move |found, _| {
+            Ok(i64::array(found.map(|json| json.and_then(read).unwrap_or(0)).collect()))
+        });
+    } else if ty != DataType::String {
         return values(call, trailing, ty.clone(), move |json| convert(json, &ty, zone));
     }
     strings(call, trailing, |json, out| match json.string() {

@@ -1,28 +1,22 @@
 //! The loops and array plumbing that kernels and operators share.
 
+mod lists;
+mod strings;
+
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, PrimitiveArray, UInt32Array, make_view};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType as Arrow, *};
 use multiversion::multiversion;
-use pando_types::{DataType, Result, Value, fail, with_nulls};
+use pando_types::{DataType, Result, Value, with_nulls};
 
 pub use pando_types::kernels::test;
 
-use crate::headroom::{check_column, check_copies};
-
-/// Strings up to this long are held inside their view.
-pub const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
-/// For each length, the bits of that many bytes.
-const INLINE_MASKS: [u128; INLINE_BYTES + 1] = {
-    let (mut masks, mut length) = ([0; _], 0);
-    while length <= INLINE_BYTES {
-        masks[length] = (1 << (8 * length)) - 1;
-        length += 1;
-    }
-    masks
-};
+pub use self::lists::{aligned_members, list_parts, owners};
+pub use self::strings::{INLINE_BYTES, build_strings};
+pub(crate) use self::strings::{as_bytes, cut_strings, map_bytes, split_strings};
+use crate::headroom::check_copies;
 
 /// A column, or one value that stands for all its rows.
 ///
@@ -100,6 +94,12 @@ impl Datum {
     pub(crate) fn numbers<'a, T: Number>(&'a self) -> impl Fn(usize) -> T + 'a {
         let numbers = T::slice(&self.array);
         move |row| numbers[self.position(row)]
+    }
+
+    /// Appends a row's string, whether or not this is a constant.
+    pub(crate) fn appender(&self) -> impl Fn(usize, &mut Vec<u8>) {
+        let strings = self.array.as_binary_view();
+        move |row, out| pando_types::kernels::append_row(out, strings, self.position(row))
     }
 
     /// Reads strings by row, whether or not this is a constant.
@@ -249,136 +249,4 @@ pub fn add_nulls(array: ArrayRef, nulls: Option<&NullBuffer>) -> ArrayRef {
 pub fn fill_nulls(array: &ArrayRef, replacement: &ArrayRef) -> Result<ArrayRef> {
     let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(with_nulls(array, None)) };
     crate::choose::choose(nulls.inner(), &array.clone().into(), &Datum { array: replacement.clone(), constant: true })
-}
-
-/// Builds a string column from what `write` appends for each row.
-pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<ArrayRef> {
-    let (mut ends, mut bytes) = (Vec::with_capacity(rows), Vec::new());
-    for row in 0..rows {
-        write(row, &mut bytes)?;
-        if bytes.len() > i32::MAX as usize {
-            fail!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB");
-        }
-        check_column(bytes.len())?;
-        ends.push(bytes.len() as u32);
-    }
-    // With room to read a whole view's worth at each start, making a view takes no branch on the length.
-    bytes.reserve_exact(size_of::<u128>());
-    bytes.extend([0; size_of::<u128>()]);
-    let (mut start, mut longest) = (0, 0);
-    let view = |end: u32| {
-        let head = u128::from_le_bytes(*bytes[start as usize..].first_chunk().unwrap_or(&[0; 16]));
-        let length = end - start;
-        let inline = head & INLINE_MASKS[INLINE_BYTES.min(length as usize)];
-        let outside = u128::from(head as u32) | u128::from(start) << 64;
-        (start, longest) = (end, longest.max(length));
-        u128::from(length) | std::hint::select_unpredictable(length as usize > INLINE_BYTES, outside, inline) << 32
-    };
-    let views: Vec<u128> = ends.into_iter().map(view).collect();
-    let buffers = Vec::from_iter((longest as usize > INLINE_BYTES).then(|| Buffer::from_vec(bytes)));
-    // SAFETY: a short view holds its bytes and then zeros. A long one holds its prefix and its place in the only buffer.
-    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
-}
-
-/// The strings with each byte changed. Zero must stay zero, as it pads the short ones.
-pub(crate) fn map_bytes(strings: &BinaryViewArray, change: impl Fn(u8) -> u8 + Copy) -> Result<ArrayRef> {
-    assert_eq!(change(0), 0);
-    let held: usize = strings.data_buffers().iter().map(Buffer::len).sum();
-    let is_mostly_used = held <= 2 * pando_types::kernels::total_length(strings, INLINE_BYTES as u32);
-    let strings = if is_mostly_used { strings } else { &pando_types::kernels::repacked(strings) };
-    let view = |view: u128| {
-        let text = if view as u32 as usize > INLINE_BYTES { u128::from(u32::MAX) << 32 } else { u128::MAX << 32 };
-        u128::from_le_bytes(view.to_le_bytes().map(change)) & text | view & !text
-    };
-    let buffers = Vec::from_iter(strings.data_buffers().iter().map(|bytes| Buffer::from_vec(map(bytes, change))));
-    // SAFETY: lengths and places are kept, and each prefix has changed as the bytes that it copies have.
-    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(map(strings.views(), view).into(), buffers, None) }))
-}
-
-/// Strings as they are, and numbers as the bytes that ClickHouse holds them in.
-pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
-    if !array.data_type().is_primitive() {
-        return Ok(array.clone());
-    }
-    crate::with_number!(array.data_type(), T => {
-        let numbers = T::slice(array);
-        build_strings(numbers.len(), |row, out| {
-            out.extend(numbers[row].to_le_bytes());
-            Ok(())
-        })
-    })
-}
-
-/// The view of `piece`, which is empty or a slice of the string at `row`.
-#[inline]
-fn view_of(strings: &BinaryViewArray, row: usize, piece: &[u8]) -> u128 {
-    if piece.len() <= INLINE_BYTES {
-        return make_view(piece, 0, 0);
-    }
-    let (whole, view) = (strings.value(row), strings.views()[row]);
-    let start = piece.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
-    make_view(&whole[start..][..piece.len()], (view >> 64) as u32, (view >> 96) as u32 + start as u32)
-}
-
-/// A piece of each string, copying no bytes. `cut` must return a slice of its input, or an empty one.
-pub(crate) fn cut_strings(strings: &BinaryViewArray, mut cut: impl FnMut(usize, &[u8]) -> &[u8]) -> ArrayRef {
-    let views: Vec<_> = (0..strings.len()).map(|row| view_of(strings, row, cut(row, strings.value(row)))).collect();
-    // SAFETY: each view is inline, or lies within the string that it was cut from, as the slicing in `view_of` checks.
-    Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) })
-}
-
-/// An array of pieces of each string, copying no bytes. `split` appends slices of its input, as in [`cut_strings`].
-pub(crate) fn split_strings(
-    strings: &BinaryViewArray,
-    mut split: impl for<'a> FnMut(usize, &'a [u8], &mut Vec<&'a [u8]>),
-) -> Result<ArrayRef> {
-    let (mut views, mut pieces) = (Vec::new(), Vec::new());
-    let lengths = (0..strings.len()).map(|row| {
-        split(row, strings.value(row), &mut pieces);
-        views.extend(pieces.iter().map(|piece| view_of(strings, row, piece)));
-        pieces.drain(..).len()
-    });
-    let lengths: Vec<_> = lengths.collect();
-    if views.len() > i32::MAX as usize {
-        fail!(TOO_LARGE_ARRAY_SIZE, "The strings of one block have too many pieces");
-    }
-    let offsets = arrow::buffer::OffsetBuffer::from_lengths(lengths);
-    // SAFETY: as in `cut_strings`.
-    let members = unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) };
-    pando_types::list_array(offsets, Arc::new(members))
-}
-
-/// A list array's offsets from 0, and just the members that they cover, which differ in a slice.
-pub fn list_parts(array: &dyn Array) -> (arrow::buffer::OffsetBuffer<i32>, ArrayRef) {
-    let list = array.as_list::<i32>();
-    let (first, last) = (list.offsets()[0], list.offsets()[list.len()]);
-    let offsets = if first == 0 {
-        list.offsets().clone()
-    } else {
-        arrow::buffer::OffsetBuffer::from_lengths(list.offsets().lengths())
-    };
-    (offsets, list.values().slice(first as usize, (last - first) as usize))
-}
-
-/// The row that each member belongs to, given offsets from 0.
-pub fn owners(offsets: &[i32]) -> Vec<u32> {
-    // Counting the rows that have ended takes no branch on a row's length, as repeating each row's number would.
-    let mut owners = vec![0u32; offsets[offsets.len() - 1] as usize + 1];
-    offsets[1..].iter().for_each(|&end| owners[end as usize] += 1);
-    owners.pop();
-    let mut ended = 0;
-    for owner in &mut owners {
-        ended += *owner;
-        *owner = ended;
-    }
-    owners
-}
-
-/// [`list_parts`] of several list arrays, whose rows must have equal sizes.
-pub fn aligned_members(lists: &[ArrayRef]) -> Result<(arrow::buffer::OffsetBuffer<i32>, Vec<ArrayRef>)> {
-    let (mut offsets, members): (Vec<_>, Vec<_>) = lists.iter().map(|list| list_parts(list)).unzip();
-    if offsets.iter().any(|other| other[..] != offsets[0][..]) {
-        fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays must have equal sizes");
-    }
-    Ok((offsets.swap_remove(0), members))
 }

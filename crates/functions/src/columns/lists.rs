@@ -1,0 +1,37 @@
+//! Between arrays and their members.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::OffsetBuffer;
+use pando_types::{Result, fail};
+
+/// A list array's offsets from 0, and just the members that they cover, which differ in a slice.
+pub fn list_parts(array: &dyn Array) -> (OffsetBuffer<i32>, ArrayRef) {
+    let list = array.as_list::<i32>();
+    let (first, last) = (list.offsets()[0], list.offsets()[list.len()]);
+    let offsets =
+        if first == 0 { list.offsets().clone() } else { OffsetBuffer::from_lengths(list.offsets().lengths()) };
+    (offsets, list.values().slice(first as usize, (last - first) as usize))
+}
+
+/// The row that each member belongs to, given offsets from 0.
+pub fn owners(offsets: &[i32]) -> Vec<u32> {
+    // Counting the rows that have ended takes no branch on a row's length, as repeating each row's number would.
+    let mut owners = vec![0u32; offsets[offsets.len() - 1] as usize + 1];
+    offsets[1..].iter().for_each(|&end| owners[end as usize] += 1);
+    owners.pop();
+    let mut ended = 0;
+    for owner in &mut owners {
+        ended += *owner;
+        *owner = ended;
+    }
+    owners
+}
+
+/// [`list_parts`] of several list arrays, whose rows must have equal sizes.
+pub fn aligned_members(lists: &[ArrayRef]) -> Result<(OffsetBuffer<i32>, Vec<ArrayRef>)> {
+    let (mut offsets, members): (Vec<_>, Vec<_>) = lists.iter().map(|list| list_parts(list)).unzip();
+    if offsets.iter().any(|other| other[..] != offsets[0][..]) {
+        fail!(SIZES_OF_ARRAYS_DONT_MATCH, "The arrays must have equal sizes");
+    }
+    Ok((offsets.swap_remove(0), members))
+}

@@ -1,0 +1,107 @@
+//! Makes columns of strings: new ones, and pieces of others.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryViewArray, ByteView, make_view};
+use arrow::buffer::Buffer;
+use pando_types::kernels::{self, VIEW_PADDING};
+use pando_types::{Result, error, fail};
+
+use super::{Number, map};
+use crate::headroom::check_column;
+
+/// Strings up to this long are held inside their view.
+pub const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
+
+/// Builds a string column from what `write` appends for each row.
+pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<ArrayRef> {
+    let too_large = || error!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB");
+    let (mut lengths, mut bytes) = (vec![0; rows], Vec::new());
+    for (row, length) in lengths.iter_mut().enumerate() {
+        let start = bytes.len();
+        write(row, &mut bytes)?;
+        if bytes.len() > i32::MAX as usize {
+            return Err(too_large());
+        }
+        check_column(bytes.len())?;
+        *length = (bytes.len() - start) as u32;
+    }
+    bytes.reserve_exact(VIEW_PADDING);
+    bytes.extend([0; VIEW_PADDING]);
+    Ok(Arc::new(kernels::strings_of_lengths(Buffer::from_vec(bytes), &lengths).ok_or_else(too_large)?))
+}
+
+/// The strings with each byte changed. Zero must stay zero, as it pads the short ones.
+pub(crate) fn map_bytes(strings: &BinaryViewArray, change: impl Fn(u8) -> u8 + Copy) -> Result<ArrayRef> {
+    assert_eq!(change(0), 0);
+    let held: usize = strings.data_buffers().iter().map(Buffer::len).sum();
+    let is_mostly_used = held <= 2 * kernels::total_length(strings, INLINE_BYTES as u32);
+    let strings = if is_mostly_used { strings } else { &kernels::repacked(strings) };
+    let mut views = strings.views().to_vec();
+    let changed = map(strings.views().inner().as_slice(), change);
+    for (view, changed) in views.iter_mut().zip(changed.as_chunks().0) {
+        let text = if *view as u32 as usize > INLINE_BYTES { u128::from(u32::MAX) << 32 } else { u128::MAX << 32 };
+        *view = u128::from_le_bytes(*changed) & text | *view & !text;
+    }
+    let buffers = Vec::from_iter(strings.data_buffers().iter().map(|bytes| Buffer::from_vec(map(bytes, change))));
+    // SAFETY: lengths and places are kept, and each prefix has changed as the bytes that it copies have.
+    Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
+}
+
+/// Strings as they are, and numbers as the bytes that ClickHouse holds them in.
+pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_primitive() {
+        return Ok(array.clone());
+    }
+    crate::with_number!(array.data_type(), T => {
+        let numbers = T::slice(array);
+        build_strings(numbers.len(), |row, out| {
+            out.extend(numbers[row].to_le_bytes());
+            Ok(())
+        })
+    })
+}
+
+/// The view of `piece`, which is empty or a slice of the string at `row`.
+#[inline]
+fn view_of(strings: &BinaryViewArray, row: usize, piece: &[u8]) -> u128 {
+    let whole = ByteView::from(strings.views()[row]);
+    if whole.length as usize <= INLINE_BYTES || piece.is_empty() {
+        return make_view(&piece[..piece.len().min(INLINE_BYTES)], 0, 0);
+    }
+    let buffer = strings.data_buffers()[whole.buffer_index as usize].as_slice();
+    let offset = piece.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());
+    assert!(offset <= buffer.len() && piece.len() <= buffer.len() - offset, "a piece lies within its string");
+    match buffer[offset..].first_chunk() {
+        Some(head) => kernels::view(head, piece.len() as u32, whole.buffer_index, offset as u32),
+        None => make_view(piece, whole.buffer_index, offset as u32),
+    }
+}
+
+/// A piece of each string, copying no bytes. `cut` must return a slice of its input, or an empty one.
+pub(crate) fn cut_strings(strings: &BinaryViewArray, mut cut: impl FnMut(usize, &[u8]) -> &[u8]) -> ArrayRef {
+    let views: Vec<_> = (0..strings.len()).map(|row| view_of(strings, row, cut(row, strings.value(row)))).collect();
+    // SAFETY: each view is inline, or lies within the buffer that it was cut from, as `view_of` checks.
+    Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) })
+}
+
+/// An array of pieces of each string, copying no bytes. `split` appends slices of its input, as in [`cut_strings`].
+pub(crate) fn split_strings(
+    strings: &BinaryViewArray,
+    mut split: impl for<'a> FnMut(usize, &'a [u8], &mut Vec<&'a [u8]>),
+) -> Result<ArrayRef> {
+    let (mut views, mut pieces) = (Vec::new(), Vec::new());
+    let lengths = (0..strings.len()).map(|row| {
+        split(row, strings.value(row), &mut pieces);
+        views.extend(pieces.iter().map(|piece| view_of(strings, row, piece)));
+        pieces.drain(..).len()
+    });
+    let lengths: Vec<_> = lengths.collect();
+    if views.len() > i32::MAX as usize {
+        fail!(TOO_LARGE_ARRAY_SIZE, "The strings of one block have too many pieces");
+    }
+    let offsets = arrow::buffer::OffsetBuffer::from_lengths(lengths);
+    // SAFETY: as in `cut_strings`.
+    let members = unsafe { BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None) };
+    pando_types::list_array(offsets, Arc::new(members))
+}

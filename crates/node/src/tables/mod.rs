@@ -178,7 +178,9 @@ impl pando_query::Catalog for Scope {
                 }
                 value => value.ok_or_else(|| error!(UNKNOWN_SETTING, "Setting {argument} has no value"))?.to_owned(),
             },
-            "tcpPort" => config.address().port.to_string(),
+            "tcpPort" => {
+                config.tcp_port.ok_or_else(|| error!(CLUSTER_DOESNT_EXIST, "This server has no tcp_port"))?.to_string()
+            }
             "hostName" => config.this_node.host_name().to_owned(),
             "displayName" => config.display_name.clone(),
             "version" => crate::VERSION.to_owned(),

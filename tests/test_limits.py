@@ -167,6 +167,15 @@ def test_partitions_in_an_insert(node, t):
     assert node.query(f"SELECT count() FROM {t}") == "0"
 
 
+def test_the_query_log_holds_only_the_start_of_each_statement(node):
+    long = f"SELECT 1 /* {'x' * 1_000_000} */"
+    node.forget_peak_memory()
+    for _ in range(MEMORY // len(long) + 50):
+        assert node.query(long) == "1"
+    assert node.peak_memory_mb() * MEGABYTE < MEMORY
+    assert node.query("SELECT max(length(query)) FROM system.query_log") == "10000"
+
+
 def test_connections(node):
     with configured(node, max_connections=20), contextlib.ExitStack() as held:
         for _ in range(20):

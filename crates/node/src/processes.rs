@@ -130,7 +130,8 @@ pub struct Ticket {
 impl Processes {
     /// A `limit` of 0 is none.
     pub fn enter(self: &Arc<Self>, mut process: Process, limit: usize) -> Result<Ticket> {
-        process.text.truncate(process.text.floor_char_boundary(KEPT_TEXT_BYTES));
+        // A copy, since a truncated string keeps all of its memory.
+        process.text = process.text[..process.text.floor_char_boundary(KEPT_TEXT_BYTES)].to_owned();
         let (process, serial) = (Arc::new(process), self.serial.fetch_add(1, Ordering::Relaxed));
         let mut running = self.running.lock();
         let from_clients = || running.values().filter(|process| process.is_initial).count();

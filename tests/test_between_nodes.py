@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from harness.cluster import HOST, Cluster, QueryError, free_port
+from harness.cluster import HOST, Cluster, QueryError, eventually, free_port
 from harness.tables import count
 
 PASSWORD = "p@ss word"
@@ -170,6 +170,26 @@ def test_the_password_in_remote_is_used_and_never_shown(nodes, t):
     ]:
         answer = here.query(sql)
         assert "[HIDDEN]" in answer and PASSWORD not in answer, sql
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT * FROM remote('{address}', {source}, 'courier', '{password}')",
+        "SHOW TABLES WHERE name IN (SELECT toString(dummy) FROM {source})",
+        "KILL QUERY WHERE query_id IN (SELECT toString(dummy) FROM {source})",
+    ],
+)
+def test_a_password_deep_in_a_statement_is_not_shown(nodes, t, statement):
+    here, there, _ = nodes
+    address = f"{HOST}:{there.tcp_port}"
+    source = f"remote('{address}', system, one, 'courier', '{PASSWORD}')"
+    # The text is logged whether or not the statement succeeds.
+    with contextlib.suppress(QueryError):
+        here.query(statement.format(address=address, source=source, password=PASSWORD), query_id=t)
+    logged = f"SELECT query FROM system.query_log WHERE query_id = '{t}'"
+    eventually(lambda: "[HIDDEN]" in here.query(logged), True)
+    assert PASSWORD not in here.query(logged)
 
 
 def test_cluster_reads_one_replica_of_each_shard_and_cluster_all_replicas_each(nodes):

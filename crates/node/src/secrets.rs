@@ -1,7 +1,7 @@
 //! Keeps the passwords in `remote(…)` out of whatever is shown or logged.
 
 use pando_sql::{AlterCommand, Expr, Insert, InsertSource, InsertTarget, Query, Statement, StatementKind};
-use pando_sql::{TableFunction, TableRef, TableSource, VisitMut};
+use pando_sql::{ExprKind, TableFunction, TableRef, TableSource, VisitMut};
 use pando_types::Result;
 
 pub const HIDDEN: &str = "[HIDDEN]";
@@ -12,22 +12,24 @@ struct Hider {
 }
 
 impl Hider {
-    fn function(&mut self, function: &mut TableFunction) {
-        if matches!(function.name.as_str(), "remote" | "remoteSecure") {
-            let user = crate::tables::arguments_naming_table(&function.arguments) + 1;
-            for password in function.arguments.iter_mut().skip(user + 1).take(1) {
+    fn hide_in_call(&mut self, name: &str, arguments: &mut [Expr]) {
+        if matches!(name, "remote" | "remoteSecure") {
+            let user = crate::tables::arguments_naming_table(arguments) + 1;
+            if let Some(password) = arguments.get_mut(user + 1) {
                 *password = Expr::string(HIDDEN);
                 self.found = true;
             }
         }
     }
 
+    fn function(&mut self, function: &mut TableFunction) -> Result<()> {
+        self.hide_in_call(&function.name, &mut function.arguments);
+        function.arguments.iter_mut().try_for_each(|argument| self.expr(argument))
+    }
+
     fn source(&mut self, source: &mut TableSource) -> Result<()> {
         match source {
-            TableSource::Function(function) => {
-                self.function(function);
-                function.arguments.iter_mut().try_for_each(|argument| self.expr(argument))
-            }
+            TableSource::Function(function) => self.function(function),
             TableSource::Subquery(query) => self.query(query),
             TableSource::Table(_) => Ok(()),
         }
@@ -40,7 +42,7 @@ impl Hider {
             StatementKind::Describe(source) => self.source(source),
             StatementKind::Insert(Insert { target, source, .. }) => {
                 if let InsertTarget::Function(function) = target {
-                    self.function(function);
+                    self.function(function)?;
                 }
                 if let InsertSource::Query(query) | InsertSource::Input { query, .. } = source {
                     self.query(query)
@@ -49,19 +51,29 @@ impl Hider {
                 }
             }
             StatementKind::CreateTable(create) => {
-                create.function.iter_mut().for_each(|function| self.function(function));
+                create.function.iter_mut().try_for_each(|function| self.function(function))?;
                 create.query.iter_mut().try_for_each(|query| self.query(query))
             }
             StatementKind::Alter { commands, .. } => commands.iter_mut().try_for_each(|command| match command {
                 AlterCommand::ModifyQuery(query) => self.query(query),
                 other => other.mutation_exprs().try_for_each(|expr| self.expr(expr)),
             }),
+            StatementKind::Kill { condition, .. } => self.expr(condition),
+            StatementKind::Show(show) => show.condition.iter_mut().try_for_each(|condition| self.expr(condition)),
             _ => Ok(()),
         }
     }
 }
 
 impl VisitMut for Hider {
+    /// A table function that is another's argument is parsed as an expression.
+    fn expr(&mut self, expr: &mut Expr) -> Result<()> {
+        if let ExprKind::Function(call) = &mut expr.kind {
+            self.hide_in_call(&call.name, &mut call.arguments);
+        }
+        expr.walk(self)
+    }
+
     fn table(&mut self, table: &mut TableRef) -> Result<()> {
         self.source(&mut table.source)
     }

@@ -3,8 +3,8 @@
 //! It all starts from ClickHouse's configuration files, which [`Config`] reads as people keep them. They name
 //! [`Cluster`]s: lists of shards, each a list of replicas. Three questions are answered here and nowhere else:
 //!
-//! - **Where does a row go?** [`Cluster::shard_of`]. Queries never assume that a row is there, since rows may have been
-//!   inserted anywhere and shards may have been added since.
+//! - **Where does a row go?** [`Cluster::placement`]. Queries never assume that a row is there, since rows may have
+//!   been inserted anywhere and shards may have been added since.
 //! - **Which replica is asked?** [`Connections::in_order_of_preference`]: the fewest recent errors first, then the
 //!   user's `load_balancing` rule.
 //! - **Who is asking?** A request between nodes carries the user and password of the cluster's entry, or else the

@@ -58,12 +58,7 @@ impl Cluster {
         self.shards.iter().map(|shard| u64::from(shard.weight)).sum()
     }
 
-    /// The index of the shard that owns a sharding key. A signed key is read as unsigned of its own width.
-    pub fn shard_of(&self, key: u64) -> usize {
-        self.placement()(key)
-    }
-
-    /// [`Self::shard_of`], prepared for many keys.
+    /// Maps a sharding key to the index of its shard. A signed key is read as unsigned of its own width.
     pub fn placement(&self) -> impl Fn(u64) -> usize + use<> {
         let mut slots = 0;
         let ends = self.shards.iter().map(|shard| {

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use crate::catalog::Relation;
 use crate::insert::{Completer, Insertion, Receipt};
-use crate::processes::{Process, ProcessKind, Tally, Ticket};
+use crate::processes::{Process, Tally, Ticket};
 use crate::secrets::hide_passwords;
 use crate::settings::{
     ALLOW_DDL, MAX_BLOCK_SIZE, MAX_EXECUTION_TIME, MAX_PARSER_DEPTH, MAX_QUERY_SIZE, MAX_RESULT_BYTES, MAX_RESULT_ROWS,
@@ -126,12 +126,7 @@ impl Session {
             database: context.database.clone(),
             text: hidden.map_or_else(|| text.to_owned(), |hidden| hidden.to_string()),
             is_initial: origin == Origin::Client,
-            kind: match statement.kind {
-                StatementKind::Query(_) => ProcessKind::Select,
-                StatementKind::Insert(_) => ProcessKind::Insert,
-                _ => ProcessKind::Other,
-            },
-            kind_name: statement.kind.name(),
+            kind: statement.kind.name(),
             settings: context.settings.clone(),
             progress: context.progress.clone(),
             tally: Tally::default(),

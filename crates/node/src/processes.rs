@@ -27,19 +27,11 @@ pub struct Process {
     pub text: String,
     /// False for a request from another node.
     pub is_initial: bool,
-    pub kind: ProcessKind,
-    /// ClickHouse's word for the statement.
-    pub kind_name: &'static str,
+    /// ClickHouse's word for the statement, such as `Select`.
+    pub kind: &'static str,
     pub settings: Settings,
     pub progress: Arc<Progress>,
     pub tally: Tally,
-}
-
-#[derive(Clone, Copy)]
-pub enum ProcessKind {
-    Select,
-    Insert,
-    Other,
 }
 
 /// All that the statements which have ended did.
@@ -64,10 +56,10 @@ pub struct Outcomes {
 impl Totals {
     fn add(&mut self, Process { kind, progress, tally, .. }: &Process, took: Duration) {
         let has_failed = tally.error.lock().is_some();
-        let of_kind = match kind {
-            ProcessKind::Select => Some(&mut self.selects),
-            ProcessKind::Insert => Some(&mut self.inserts),
-            ProcessKind::Other => None,
+        let of_kind = match *kind {
+            "Select" => Some(&mut self.selects),
+            "Insert" => Some(&mut self.inserts),
+            _ => None,
         };
         for outcomes in of_kind.into_iter().chain([&mut self.all]) {
             outcomes.ended += 1;

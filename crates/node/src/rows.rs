@@ -17,7 +17,6 @@ pub struct Rows {
 /// ```
 macro_rules! rows {
     ($items:expr, |$item:pat_param| { $($name:literal: $ty:literal = $value:expr),+ $(,)? }) => {{
-
         $crate::rows::Rows::new(&[$(($name, $ty)),+], $crate::rows::map($items, |$item| vec![$($crate::rows::Cell::cell(&$value)),+]))
     }};
 }

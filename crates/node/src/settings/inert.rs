@@ -15,7 +15,7 @@ pub const FIXED: &[(&str, &str)] = &[
     ("flatten_nested", "1"), ("force_index_by_date", "0"), ("force_optimize_skip_unused_shards", "0"),
     ("force_primary_key", "0"), ("group_by_overflow_mode", "throw"), ("group_by_use_nulls", "0"),
     ("input_format_allow_errors_num", "0"), ("input_format_allow_errors_ratio", "0"),
-    ("insert_allow_materialized_columns", "0"), ("insert_null_as_default", "1"), ("intersect_default_mode", "ALL"),
+    ("intersect_default_mode", "ALL"),
     ("join_default_strictness", "ALL"), ("materialized_views_ignore_errors", "0"),
     ("max_bytes_to_read", "0"), ("max_rows_in_join", "0"),
     ("max_rows_in_set", "0"), ("max_rows_to_group_by", "0"), ("max_rows_to_read", "0"), ("max_rows_to_sort", "0"),

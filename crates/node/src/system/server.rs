@@ -88,7 +88,7 @@ pub fn processes(session: &Session) -> Result<Rows> {
         "written_rows": "UInt64" = process.tally.written_rows.load(Relaxed),
         "written_bytes": "UInt64" = process.tally.written_bytes.load(Relaxed),
         "query": "String" = process.text,
-        "query_kind": "String" = process.kind_name,
+        "query_kind": "String" = process.kind,
         "Settings": "Map(String, String)" = settings_map(&process.settings),
         "current_database": "String" = process.database,
     })
@@ -112,7 +112,7 @@ pub fn query_log(session: &Session) -> Result<Rows> {
         "result_rows": "UInt64" = process.tally.result_rows.load(Relaxed),
         "current_database": "String" = process.database,
         "query": "String" = process.text,
-        "query_kind": "String" = process.kind_name,
+        "query_kind": "String" = process.kind,
         "exception_code": "Int32" = error.as_ref().map_or(0, |error| error.code.0),
         "exception": "String" = text_of(error.as_ref()),
         "is_initial_query": "UInt8" = process.is_initial,

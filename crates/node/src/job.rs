@@ -354,6 +354,13 @@ impl Job {
         self.session.relation(name, &self.context.database)
     }
 
+    /// The table that holds a table's rows, which the user must be allowed to use too.
+    pub(crate) fn data_of(&self, name: &TableName) -> Result<Arc<Relation>> {
+        let holder = self.node.holder(self.relation(name)?)?;
+        holder.name.database.iter().try_for_each(|database| self.session.check_access(database))?;
+        Ok(holder)
+    }
+
     pub(crate) fn ddl_id(&self) -> Option<&str> {
         self.ddl.as_ref().map(|entry| entry.id.as_str())
     }

@@ -25,6 +25,7 @@
 mod access;
 mod backup;
 mod catalog;
+mod clock;
 mod health;
 mod insert;
 mod job;

@@ -10,7 +10,7 @@ use pando_cluster::{Config, Connections, ddl};
 use pando_coordination::{Coordinator, Store, ZooKeeper};
 use pando_query::{Engine, EngineConfig};
 use pando_replication::{ExchangeKey, Host, HostConfig, HttpNetwork, RealEnvironment, Tuning};
-use pando_storage::{Disk, LocalDisk};
+use pando_storage::{CompiledSchema, Disk, LocalDisk, TableSchema};
 use pando_types::{Error, Result, error, fail};
 use parking_lot::RwLock;
 use tokio::time::{sleep, timeout};
@@ -188,6 +188,22 @@ impl Node {
 
     pub(crate) fn shared(&self, needed_for: &str) -> Result<&Shared> {
         self.shared.as_ref().ok_or_else(|| error!(NO_ZOOKEEPER, "{needed_for} needs <zookeeper> in the configuration"))
+    }
+
+    /// False for a node that has no coordinator.
+    pub(crate) fn has_lost_coordinator(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| !shared.coordinator.session().borrow().connected)
+    }
+
+    /// Waits a moment for the catalog's present state to reach its mirror.
+    pub(crate) async fn await_mirror(&self) {
+        if let Some(shared) = &self.shared {
+            shared.mirror.catch_up(&self.catalog).await;
+        }
+    }
+
+    pub(crate) fn compile(&self, schema: &TableSchema) -> Result<Arc<CompiledSchema>> {
+        CompiledSchema::new(schema.clone(), self.engine.expressions())
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -11,6 +11,7 @@ mod native;
 mod report;
 mod server;
 mod status;
+mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

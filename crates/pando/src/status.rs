@@ -7,6 +7,7 @@ use pando_sql::Quoted;
 use pando_types::{Result, Settings, TimeZone, Value, arrow_schema, batch_of, fail};
 
 use crate::connection::Connection;
+use crate::terminal::harmless;
 
 /// The last two columns are printed below the table.
 const QUERY: &str = "
@@ -67,7 +68,6 @@ fn lines_of(lists: &[Value]) -> Vec<String> {
     lists.iter().filter_map(Value::as_slice).flatten().filter_map(Value::as_bytes).map(printable).unique().collect()
 }
 
-/// Names come from users, and must not steer the terminal.
 fn printable(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
+    harmless(&String::from_utf8_lossy(text))
 }

@@ -117,12 +117,8 @@ impl Node {
                 Ok(())
             }
         };
-        if let Err(error) = async {
-            left?;
-            self.remove_remains(definition).await
-        }
-        .await
-        {
+        let removed = if left.is_ok() { self.remove_remains(definition).await } else { left };
+        if let Err(error) = removed {
             tracing::warn!("Dropped table {} is not removed yet: {}", definition.name, error.message);
             self.catalog.unburied.lock().push(definition.clone());
         }
@@ -130,7 +126,7 @@ impl Node {
 
     /// The lock on the catalog keeps this from racing a `CREATE` of the same replica.
     pub(crate) async fn bury_waiting_tables(&self, _turn: &Edit<'_>) {
-        let connected = self.shared.as_ref().is_none_or(|shared| shared.coordinator.session().borrow().connected);
+        let connected = !self.has_lost_coordinator();
         let ready = |definition: &mut Definition| connected || definition.replica().is_none();
         let waiting: Vec<_> = self.catalog.unburied.lock().extract_if(.., ready).collect();
         for definition in waiting {

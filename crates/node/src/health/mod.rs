@@ -5,7 +5,7 @@ mod report;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -58,10 +58,6 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn unix_time() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
 impl Session {
     async fn report_of(&self, cluster: &Cluster, replica: &Replica) -> Result<Report> {
         if replica.is_local {
@@ -73,7 +69,7 @@ impl Session {
 
     /// Without the coordinator there are none to show, and the nodes report its loss.
     async fn latest_ddl(&self) -> Vec<ddl::Status> {
-        let shared = self.node.shared.as_ref().filter(|shared| shared.coordinator.session().borrow().connected);
+        let shared = self.node.shared.as_ref().filter(|_| !self.node.has_lost_coordinator());
         let Some(shared) = shared else { return Vec::new() };
         timeout(ANSWER_TIME, shared.queue.latest(LATEST_DDL_ENTRIES))
             .await

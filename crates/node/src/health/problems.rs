@@ -4,7 +4,8 @@ use itertools::Itertools;
 use pando_types::{Error, ErrorCode};
 
 use super::report::{Report, TableReport};
-use super::{Member, counted, unix_time};
+use super::{Member, counted};
+use crate::clock::unix_now;
 
 /// Seconds that a replica or a DDL entry may be behind. A restart takes less.
 const PATIENCE: u64 = 60;
@@ -33,7 +34,7 @@ pub fn of(member: &Member, shard: &[Member], all_answer: bool) -> Vec<Problem> {
     };
     let mut problems = Vec::from_iter(of_node(report));
     if let Some(oldest) = member.pending_ddl.first()
-        && let age = unix_time().saturating_sub(oldest.created_at as u64 / 1000)
+        && let age = u64::from(unix_now()).saturating_sub(oldest.created_at as u64 / 1000)
         && age > PATIENCE
     {
         let entry = &oldest.name;

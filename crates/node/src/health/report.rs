@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Node;
 use crate::catalog::{Backing, Relation};
+use crate::clock::unix_now;
 use crate::insert::OutboxStatus;
 use crate::system::active_parts;
 
@@ -74,7 +75,7 @@ impl Report {
             name: node.config().display_name.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime: node.started.elapsed().as_secs(),
-            has_lost_coordinator: node.shared.as_ref().is_some_and(|it| !it.coordinator.session().borrow().connected),
+            has_lost_coordinator: node.has_lost_coordinator(),
             free_bytes: space.as_ref().map_or(0, |space| space.f_bavail * space.f_frsize),
             disk_bytes: space.as_ref().map_or(0, |space| space.f_blocks * space.f_frsize),
             tables: node.catalog.state().attached().map(|relation| TableReport::of(relation)).collect(),
@@ -147,5 +148,5 @@ impl TableReport {
 /// Seconds since the oldest part that a replica has yet to fetch was logged.
 pub fn lag_of(queue: &[Task]) -> u64 {
     let oldest = queue.iter().filter(|task| task.kind == TaskKind::Fetch).map(|task| task.created).min();
-    oldest.map_or(0, |then| super::unix_time().saturating_sub(then.into()))
+    oldest.map_or(0, |then| unix_now().saturating_sub(then).into())
 }

@@ -21,9 +21,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::shipment::{Courier, is_outage, lacks_table, load_balancing};
+use super::shipment::{Courier, is_outage, lacks_table};
 use super::wire::{Frame, Header, post};
 use crate::Node;
+use crate::settings::{is_on, load_balancing};
 
 /// The pause between tries at delivering the spool doubles from the first to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -164,7 +165,7 @@ impl Outbox {
     /// Delivers what waits, so that the query sees all that this node has acknowledged.
     pub(crate) async fn before_query(&self, context: &QueryContext) -> Result<()> {
         let failures = self.send_all().await;
-        let skips = context.settings.text("skip_unavailable_shards").is_some_and(|text| matches!(text, "1" | "true"));
+        let skips = is_on(&context.settings, "skip_unavailable_shards");
         for (destination, error) in failures {
             // A replica that cannot be reached cannot answer the query either; another of its shard will, or none.
             let is_unreachable = [ErrorCode::NETWORK_ERROR, ErrorCode::SOCKET_TIMEOUT].contains(&error.code);

@@ -20,6 +20,7 @@ use super::shipment::Shipment;
 use super::sink::{FEW_ROWS, Prepared, Sink, compute};
 use crate::Job;
 use crate::catalog::Distributed;
+use crate::settings::is_on;
 use crate::tables::{Elsewhere, Remote};
 
 /// The column that stands in for random functions in a sharding key.
@@ -168,8 +169,7 @@ impl Share {
             let clients = shard.replicas.iter().map(|replica| remote.begin_insert(replica, fields, &job.context));
             return Ok(Share { clients: try_join_all(Vec::from_iter(clients)).await?, ..Share::default() });
         }
-        let prefers_local =
-            job.context.settings.text("prefer_localhost_replica").is_none_or(|text| !matches!(text, "0" | "false"));
+        let prefers_local = is_on(&job.context.settings, "prefer_localhost_replica");
         let mut here = None;
         if let Some(local) = shard.replicas.iter().find(|replica| replica.is_local && prefers_local) {
             let database = route.table.database.clone().or_else(|| local.default_database.clone());

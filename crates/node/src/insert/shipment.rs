@@ -10,10 +10,10 @@ use bytes::Bytes;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use pando_cluster::spool::{FrameIter, Parcel};
-use pando_cluster::{Cluster, LoadBalancing, Replica};
+use pando_cluster::{Cluster, Replica};
 use pando_replication::InsertId;
 use pando_replication::exchange::{Frames, encode_frame};
-use pando_types::{Error, ErrorCode, ErrorKind, Field, Result, Settings, error};
+use pando_types::{Error, ErrorCode, ErrorKind, Field, Result, error};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -23,6 +23,7 @@ use super::scatter::Route;
 use super::sink::{FEW_ROWS, compute};
 use super::wire::{Frame, Header, encode_rows, post};
 use super::{DISTRIBUTED_FOREGROUND_INSERT, INSERT_DISTRIBUTED_SYNC};
+use crate::settings::load_balancing;
 use crate::{Job, Node};
 
 /// Frames that may wait for the network before the insert does.
@@ -192,10 +193,6 @@ impl Courier<'_> {
         })
         .boxed()
     }
-}
-
-pub(super) fn load_balancing(settings: &Settings) -> Result<LoadBalancing> {
-    settings.text("load_balancing").map_or(Ok(LoadBalancing::Random), str::parse)
 }
 
 /// Whether the trouble is with the replica rather than with the rows.

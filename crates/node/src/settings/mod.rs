@@ -109,6 +109,15 @@ pub fn value_of<'a>(settings: &'a Settings, name: &str) -> Option<&'a str> {
     settings.text(name).or_else(|| EFFECTIVE.get(name).map(|info| info.default)).or_else(|| inert::default_value(name))
 }
 
+/// For a flag that another crate declares.
+pub fn is_on(settings: &Settings, name: &str) -> bool {
+    value_of(settings, name).is_some_and(|value| parse_bool(value.as_bytes()) == Ok(true))
+}
+
+pub fn load_balancing(settings: &Settings) -> Result<LoadBalancing> {
+    settings.text("load_balancing").map_or(Ok(LoadBalancing::Random), str::parse)
+}
+
 /// Checks a value and spells it in the one way that lets values be compared. `None` stands for the default.
 fn normalize(name: &str, value: Option<&str>) -> Result<Option<String>> {
     if !is_setting(name) {

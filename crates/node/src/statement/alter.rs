@@ -6,17 +6,18 @@ use std::sync::Arc;
 use itertools::Itertools;
 use pando_replication::{Alteration, Step, Table};
 use pando_sql::{AlterCommand, TableName};
-use pando_storage::{CompiledSchema, Mutation, TableSchema};
+use pando_storage::{Mutation, TableSchema};
 use pando_types::{Result, fail};
 
-use super::create::{column_defs, unix_time};
+use super::create::column_defs;
 use crate::Job;
 use crate::catalog::{Backing, Kind, Relation};
+use crate::clock::unix_now;
 use crate::schema::{Altered, Alterer, columns_in_query, define_columns};
 use crate::settings::{MATERIALIZE_TTL_AFTER_MODIFY, MUTATIONS_SYNC};
 
 /// Whether a command is about a materialized view itself, and not about the table that holds its rows.
-pub(super) fn is_about_view(command: &AlterCommand) -> bool {
+fn is_about_view(command: &AlterCommand) -> bool {
     matches!(command, AlterCommand::ModifyQuery(_) | AlterCommand::ModifyComment(_))
 }
 
@@ -37,15 +38,7 @@ fn needs_no_parts(command: &AlterCommand, has_rows: bool) -> bool {
 impl Job {
     /// The table that the commands change.
     pub(super) fn altered_relation(&self, name: &TableName, commands: &[AlterCommand]) -> Result<Arc<Relation>> {
-        let relation = self.relation(name)?;
-        if commands.iter().all(is_about_view) { Ok(relation) } else { self.data_of(relation) }
-    }
-
-    /// The table that holds a table's rows, which the user must be allowed to use too.
-    pub(super) fn data_of(&self, relation: Arc<Relation>) -> Result<Arc<Relation>> {
-        let holder = self.node.holder(relation)?;
-        holder.name.database.iter().try_for_each(|database| self.session.check_access(database))?;
-        Ok(holder)
+        if commands.iter().all(is_about_view) { self.relation(name) } else { self.data_of(name) }
     }
 
     pub(super) async fn alter(&self, name: &TableName, commands: &[AlterCommand]) -> Result<()> {
@@ -81,10 +74,10 @@ impl Job {
         for command in commands {
             partitions.push(self.partition_id(table, command.limited_to()).await?);
         }
-        let (time, text) = (unix_time(), self.commands_as_written());
+        let (time, text) = (unix_now(), self.commands_as_written());
         let plan = |before: &TableSchema| {
             let Altered { schema, rewrite, origins } = self.plan(relation, before, commands)?;
-            CompiledSchema::new(schema.clone(), self.node.engine.expressions())?;
+            self.node.compile(&schema)?;
             let step = |partition, commands| Step {
                 partition,
                 mutation: Arc::new(Mutation::new(schema.clone(), time, commands)),
@@ -128,7 +121,7 @@ impl Job {
                 }
                 let before = relation.schema();
                 let Altered { schema, rewrite, .. } = self.plan(&relation, &before, commands)?;
-                let altered = relation.redefined(|it| (it.schema, it.modified) = (schema.clone(), unix_time()))?;
+                let altered = relation.redefined(|it| (it.schema, it.modified) = (schema.clone(), unix_now()))?;
                 self.check_sharding_key(&altered.definition)?;
                 if let Backing::Memory(table) = backing {
                     let (table, engine) = (table.clone(), self.node.engine.clone());

@@ -7,15 +7,15 @@ use itertools::Itertools;
 use pando_cluster::ddl::Executor as _;
 use pando_replication::{Restoration, Table, restore_together, snapshots_together};
 use pando_sql::{Backup, Expr};
-use pando_storage::{CompiledSchema, Snapshot, TableSchema};
+use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, error, fail};
 use uuid::Uuid;
 
 use super::Executor;
-use super::create::unix_time;
 use crate::Job;
 use crate::backup::{Draft, Manifest, SavedTable, Selection, host_folder, host_folders, locate};
 use crate::catalog::{Definition, Kind, Relation};
+use crate::clock::unix_now;
 use crate::rows::{Rows, rows};
 use crate::settings::{ALLOW_NON_EMPTY_TABLES, STRUCTURE_ONLY};
 
@@ -148,7 +148,7 @@ impl Job {
         let (tables, mut restorations) = (selection.tables.clone(), Vec::new());
         self.uninterrupted(|job| async move { job.create_missing(selection).await }).await?;
         for ((_, saved), parts) in tables.iter().zip(parts).filter(|((_, saved), _)| saved.holder().keeps_log()) {
-            let schema = CompiledSchema::new(saved.holder().schema.clone(), self.node.engine.expressions())?;
+            let schema = self.node.compile(&saved.holder().schema)?;
             restorations.push(Restoration { table: self.table_for(saved)?, rows: Snapshot { schema, parts } });
         }
         restore_together(self.ddl_id(), restorations, !self.context.settings.get(ALLOW_NON_EMPTY_TABLES)).await?;
@@ -156,7 +156,7 @@ impl Job {
     }
 
     fn table_for(&self, saved: &SavedTable) -> Result<Arc<Table>> {
-        let holder = self.data_of(self.relation(&saved.definition.name)?)?;
+        let holder = self.data_of(&saved.definition.name)?;
         let table = holder.parts("RESTORE")?.clone();
         let same_rule = table.schema().engine == saved.holder().schema.engine;
         let differs = || error!(CANNOT_RESTORE_TABLE, "Table {} has another engine than in the backup", holder.name);
@@ -195,9 +195,7 @@ impl Job {
                 }
             }
         }
-        if let Some(shared) = &self.node.shared {
-            shared.mirror.catch_up(&self.node.catalog).await;
-        }
+        self.node.await_mirror().await;
         Ok(())
     }
 
@@ -207,6 +205,6 @@ impl Job {
             let declared = replica.declared.clone().map(Expr::string);
             *replica = self.replica(&definition.name, &definition.uuid, &mut &declared[..]).await?;
         }
-        Ok(Definition { id: Uuid::new_v4().simple().to_string(), modified: unix_time(), ..definition })
+        Ok(Definition { id: Uuid::new_v4().simple().to_string(), modified: unix_now(), ..definition })
     }
 }

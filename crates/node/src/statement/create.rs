@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use pando_sql::{ColumnDef, CreateTable, Expr, IfExists, Query, Select, Storage};
 use pando_sql::{TableFunction, TableKind, TableName, TableSource};
-use pando_storage::{CompileOptions, CompiledSchema, TableSchema};
+use pando_storage::{CompileOptions, TableSchema};
 use pando_types::{Field, Result, error, fail};
 use uuid::Uuid;
 
 use crate::Job;
 use crate::catalog::{Attachment, Definition, Kind, Relation, Replica};
+use crate::clock::unix_now;
 use crate::insert::Insertion;
 use crate::schema::{check_columns, column_def, constraint, define_columns, define_layout, merge_rule};
 use crate::schema::{projection, qualify_tables};
@@ -28,21 +29,9 @@ pub(super) fn column_defs(fields: Vec<Field>) -> Vec<ColumnDef> {
     fields.into_iter().map(|Field { name, ty }| ColumnDef { name, ty: Some(ty), ..ColumnDef::default() }).collect()
 }
 
-pub(super) fn unix_time() -> u32 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as u32)
-}
-
 fn definition(name: TableName, uuid: &str, kind: Kind, schema: TableSchema) -> Definition {
     let id = Uuid::new_v4().simple().to_string();
-    Definition {
-        id,
-        uuid: uuid.to_owned(),
-        name,
-        kind,
-        schema,
-        attachment: Attachment::Attached,
-        modified: unix_time(),
-    }
+    Definition { id, uuid: uuid.to_owned(), name, kind, schema, attachment: Attachment::Attached, modified: unix_now() }
 }
 
 impl Job {
@@ -245,7 +234,7 @@ impl Job {
         check_columns(&schema, &*expressions)?;
         let definition = definition(name, uuid, kind, schema);
         if definition.keeps_log() {
-            CompiledSchema::new(definition.schema.clone(), expressions)?;
+            self.node.compile(&definition.schema)?;
         }
         self.check_sharding_key(&definition)?;
         Ok(definition)

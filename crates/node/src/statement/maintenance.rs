@@ -15,13 +15,13 @@ impl Job {
     /// The table with this name, or without one, every table that the user may use.
     fn tables(&self, name: Option<&TableName>) -> Result<Vec<Arc<Relation>>> {
         match name {
-            Some(name) => Ok(vec![self.data_of(self.relation(name)?)?]),
+            Some(name) => Ok(vec![self.data_of(name)?]),
             None => Ok(self.session.visible_tables()),
         }
     }
 
     pub(super) async fn system(&self, command: &SystemCommand) -> Result<()> {
-        let table = |name| self.data_of(self.relation(name)?);
+        let table = |name| self.data_of(name);
         match command {
             SystemCommand::Switch { activity, on, table } => self.switch(*activity, *on, table.as_ref()),
             SystemCommand::SyncReplica(name) => table(name)?.replica("SYSTEM SYNC REPLICA")?.synchronize().await,

@@ -116,9 +116,7 @@ impl Job {
             self.node.bury(&gone, self.covers_all_replicas(&gone).await).await;
         }
         drop(edit);
-        if let Some(shared) = &self.node.shared {
-            shared.mirror.catch_up(&self.node.catalog).await;
-        }
+        self.node.await_mirror().await;
         Ok(())
     }
 

@@ -92,8 +92,8 @@ impl Job {
     fn shared_relation(&self) -> Option<Arc<Relation>> {
         let relation = match &self.statement.kind {
             StatementKind::Alter { name, commands } => self.altered_relation(name, commands),
-            StatementKind::Truncate { name, .. } => self.relation(name).and_then(|it| self.data_of(it)),
-            StatementKind::Optimize(optimize) => self.relation(&optimize.name).and_then(|it| self.data_of(it)),
+            StatementKind::Truncate { name, .. } => self.data_of(name),
+            StatementKind::Optimize(optimize) => self.data_of(&optimize.name),
             _ => return None,
         };
         relation.ok().filter(|relation| relation.definition.replica().is_some())

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use pando_replication::{Selection, Table};
 use pando_sql::{AlterCommand, Expr, Optimize, Partition, TableName, TableSource};
-use pando_storage::CompiledSchema;
 use pando_types::{Result, fail};
 
 use super::create::select_all;
@@ -34,7 +33,7 @@ impl Job {
     }
 
     async fn id_of_partition(&self, table: &Table, value: &Expr) -> Result<String> {
-        let schema = CompiledSchema::new((*table.schema()).clone(), self.node.engine.expressions())?;
+        let schema = self.node.compile(&table.schema())?;
         let (types, members) = (schema.partition_types(), value.tuple_members());
         if types.len() != members.len() {
             fail!(
@@ -59,7 +58,7 @@ impl Job {
     }
 
     fn other_table(&self, name: &TableName) -> Result<Arc<Table>> {
-        self.data_of(self.relation(name)?)?.parts("partitions").cloned()
+        self.data_of(name)?.parts("partitions").cloned()
     }
 
     pub(super) async fn move_parts(&self, relation: &Relation, commands: &[AlterCommand]) -> Result<()> {
@@ -100,7 +99,7 @@ impl Job {
         if if_exists && !self.table_exists(name)? {
             return Ok(());
         }
-        let relation = self.data_of(self.relation(name)?)?;
+        let relation = self.data_of(name)?;
         match &relation.backing {
             Backing::Memory(table) => table.clear(),
             Backing::Null => {}
@@ -114,7 +113,7 @@ impl Job {
     }
 
     pub(super) async fn optimize(&self, optimize: &Optimize) -> Result<()> {
-        let relation = self.data_of(self.relation(&optimize.name)?)?;
+        let relation = self.data_of(&optimize.name)?;
         let table = relation.parts("OPTIMIZE")?;
         let request = pando_replication::Optimize {
             partition: self.partition_id(table, optimize.partition.as_ref()).await?,
@@ -138,7 +137,7 @@ impl Job {
             select.projection = list.to_vec();
         }
         let names: Vec<_> = self.fields_of(&query).await?.into_iter().map(|field| field.name).collect();
-        let schema = CompiledSchema::new((*relation.schema()).clone(), self.node.engine.expressions())?;
+        let schema = self.node.compile(&relation.schema())?;
         if let Some(name) = names.iter().find(|name| !schema.column(name).is_some_and(|column| column.is_stored())) {
             fail!(THERE_IS_NO_COLUMN, "DEDUPLICATE BY takes stored columns, and {name} is not one");
         }
@@ -149,7 +148,7 @@ impl Job {
     }
 
     pub(super) async fn check_table(&self, name: &TableName, partition: Option<&Partition>) -> Result<Rows> {
-        let relation = self.data_of(self.relation(name)?)?;
+        let relation = self.data_of(name)?;
         let table = relation.parts("CHECK TABLE")?;
         let parts = table.check(&self.selection(table, partition).await?).await?;
         if self.context.settings.get(CHECK_SINGLE_VALUE) {

@@ -24,9 +24,7 @@ fn put_as(state: &mut State, taken: Vec<Arc<Relation>>, name: &TableName) -> Res
 
 impl Job {
     pub(super) fn check_droppable(&self, relation: &Relation) -> Result<()> {
-        let is_cut_off =
-            self.node.shared.as_ref().is_some_and(|shared| !shared.coordinator.session().borrow().connected);
-        if is_cut_off && relation.definition.replica().is_some() {
+        if self.node.has_lost_coordinator() && relation.definition.replica().is_some() {
             fail!(TABLE_IS_READ_ONLY, "Table {} cannot be dropped while ZooKeeper is unavailable", relation.name);
         }
         let bytes = crate::system::bytes_on_disk(relation, None);

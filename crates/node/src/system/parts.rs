@@ -5,7 +5,6 @@ use std::sync::Arc;
 use itertools::Itertools;
 use pando_replication::status::{PartStatus, Task, TaskKind};
 use pando_replication::{PartName, Selection, Table};
-use pando_storage::CompiledSchema;
 use pando_types::Result;
 
 use super::text_of;
@@ -36,7 +35,7 @@ pub fn parts(session: &Session) -> Result<Rows> {
     for relation in session.visible_tables() {
         let parts = relation.table().map(|table| table.parts()).unwrap_or_default();
         if !parts.is_empty() {
-            let schema = CompiledSchema::new((*relation.schema()).clone(), session.node.engine.expressions())?;
+            let schema = session.node.compile(&relation.schema())?;
             all.extend(
                 parts.into_iter().map(|it| (relation.clone(), schema.partition_text(it.part.partition_value()), it)),
             );

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
 use pando_query::{QueryContext, Source, Table};
@@ -10,6 +9,7 @@ use pando_sql::parse_query;
 use pando_types::{DataType, Field, Result, Settings, Value};
 
 use super::text_of;
+use crate::clock::unix_seconds;
 use crate::rows::{Rows, rows};
 use crate::settings::{EFFECTIVE, FIXED, LOG_COMMENT, READONLY, WITHOUT_EFFECT, value_of};
 use crate::{Node, Session};
@@ -68,10 +68,6 @@ fn settings_map(settings: &Settings) -> Value {
     Value::Array(settings.changed().map(|(name, value)| Value::Tuple(vec![name.into(), value.into()])).collect())
 }
 
-fn unix_time(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
-}
-
 pub fn processes(session: &Session) -> Result<Rows> {
     let mut running = session.node.processes.running();
     running.retain(|process| session.may_see_statements_of(&process.user));
@@ -101,9 +97,9 @@ pub fn query_log(session: &Session) -> Result<Rows> {
     rows!(ended, |(process, took, error)| {
         "type": "Enum8('QueryStart' = 1, 'QueryFinish' = 2, 'ExceptionBeforeStart' = 3, 'ExceptionWhileProcessing' = 4)" =
             if error.is_some() { 4_u8 } else { 2 },
-        "event_date": "Date" = unix_time(process.tally.began_at + took) / pando_types::time::SECONDS_PER_DAY as u64,
-        "event_time": "DateTime" = unix_time(process.tally.began_at + took),
-        "query_start_time": "DateTime" = unix_time(process.tally.began_at),
+        "event_date": "Date" = unix_seconds(process.tally.began_at + took) / pando_types::time::SECONDS_PER_DAY as u32,
+        "event_time": "DateTime" = unix_seconds(process.tally.began_at + took),
+        "query_start_time": "DateTime" = unix_seconds(process.tally.began_at),
         "query_duration_ms": "UInt64" = took.as_millis() as u64,
         "read_rows": "UInt64" = process.progress.read_rows(),
         "read_bytes": "UInt64" = process.progress.read_bytes(),

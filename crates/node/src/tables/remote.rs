@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use pando_cluster::{Cluster, LoadBalancing, Replica, Shard};
+use pando_cluster::{Cluster, Replica, Shard};
 use pando_formats::protocol::{Client, Login};
 use pando_query::{BatchStream, QueryContext, RowSource, SHARD_NUMBER, Source, Table};
 use pando_sql::{Name, Quoted, TableSource};
@@ -14,7 +14,7 @@ use pando_storage::{Column, ColumnDefault, ColumnId, DefaultKind, Predicate, Sub
 use pando_types::{DataType, Error, ErrorKind, Field, Result, Settings, Value, arrow_schema, batch_of, error, fail};
 
 use crate::Node;
-use crate::settings::value_of;
+use crate::settings::{is_on, load_balancing};
 
 /// Shards that are read at once.
 const SHARDS_AT_ONCE: usize = 16;
@@ -76,7 +76,7 @@ impl Remote {
 
     async fn ask(&self, shard: &Shard, sql: &str, settings: &Settings) -> Result<(Vec<Field>, BatchStream)> {
         let connections = &self.node.connections;
-        let rule = value_of(settings, "load_balancing").map_or(Ok(LoadBalancing::Random), str::parse)?;
+        let rule = load_balancing(settings)?;
         let mut failures = Vec::new();
         for replica in connections.in_order_of_preference(shard, rule, false) {
             match self.ask_replica(replica, sql).await {
@@ -126,7 +126,7 @@ impl Remote {
         columns: Vec<Field>,
         context: QueryContext,
     ) -> Result<BatchStream> {
-        let may_skip = value_of(&context.settings, "skip_unavailable_shards") == Some("1");
+        let may_skip = is_on(&context.settings, "skip_unavailable_shards");
         let (fields, batches) = match self.ask(&self.cluster.shards[index], &sql, &context.settings).await {
             Err(error) if may_skip && error.kind() == ErrorKind::Unavailable => {
                 context.progress.notify(format!(

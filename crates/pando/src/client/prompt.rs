@@ -15,7 +15,8 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Editor, Helper, Highlighter, Hinter};
 
 use super::script;
-use super::session::{Session, harmless, show};
+use super::session::{Session, show};
+use crate::terminal::harmless;
 
 const HISTORY_ENTRIES: usize = 10_000;
 const LEAVING: [&str; 4] = ["exit", "quit", "logout", "\\q"];

@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Arguments;
 use super::meter::Meter;
+use crate::terminal::harmless;
 
 /// An insert's input is sent in pieces of at most this size.
 const PIECE_BYTES: usize = 1 << 20;
@@ -291,15 +292,4 @@ pub fn show(error: &Error) {
         ErrorCode::QUERY_WAS_CANCELLED => eprintln!("{}", harmless(&error.message)),
         _ => eprintln!("{}", harmless(&error.to_string())),
     }
-}
-
-/// Text with pictures for its control characters, by which a stored value could otherwise command the terminal.
-pub fn harmless(text: &str) -> String {
-    let picture = |c: char| match c {
-        '\n' | '\t' => c,
-        '\0'..' ' => char::from_u32(0x2400 + u32::from(c)).unwrap_or(char::REPLACEMENT_CHARACTER),
-        _ if c.is_control() => char::REPLACEMENT_CHARACTER,
-        _ => c,
-    };
-    text.chars().map(picture).collect()
 }

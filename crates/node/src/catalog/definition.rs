@@ -5,6 +5,9 @@ use pando_storage::TableSchema;
 use pando_types::{Result, error, fail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::clock::unix_now;
 
 const HEADING: &str = "pando catalog version: 1";
 
@@ -78,6 +81,11 @@ pub enum Attachment {
 }
 
 impl Definition {
+    pub fn new(name: TableName, uuid: &str, kind: Kind, schema: TableSchema) -> Self {
+        let (id, uuid) = (Uuid::new_v4().simple().to_string(), uuid.to_owned());
+        Self { id, uuid, name, kind, schema, attachment: Attachment::Attached, modified: unix_now() }
+    }
+
     pub fn database(&self) -> &str {
         self.name.database.as_deref().unwrap_or_default()
     }

@@ -11,6 +11,7 @@
 
 mod columns;
 mod digest;
+mod herald;
 mod input;
 mod outbox;
 mod scatter;

@@ -8,45 +8,40 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::{StreamExt, stream};
 use pando_cluster::spool::{Parcel, Spool, Spooled};
 use pando_cluster::{Address, Cluster, LoadBalancing, Replica};
 use pando_query::QueryContext;
-use pando_replication::exchange::{decode_frame, encode_frame};
-use pando_replication::{AttemptId, Delivery, Fate, Id, InsertId, Matching};
+use pando_replication::exchange::decode_frame;
+use pando_replication::{Delivery, Id};
 use pando_types::{Error, ErrorCode, ErrorKind, Result, error, fail};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::herald::Herald;
 use super::shipment::{Courier, is_outage, lacks_table};
-use super::wire::{Frame, Header, post};
+use super::wire::{Frame, Header};
 use crate::Node;
 use crate::settings::{is_on, load_balancing};
 
 /// The pause between tries at delivering the spool doubles from the first to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Answers gather for this long before the shards are told.
-const GATHERING: Duration = Duration::from_millis(200);
-/// How long to wait for word of an attempt that began on another node.
-const FOREIGN_ANSWER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Outbox {
     node: Weak<Node>,
     pub(super) spool: Arc<Spool>,
     /// For each shard, this run's sender id and its next delivery.
     deliveries: Mutex<BTreeMap<usize, Delivery>>,
-    expected: Mutex<Vec<Expected>>,
+    pub(super) herald: Arc<Herald>,
     /// Held while a destination's files are sent.
     turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// The number of failures and the last, by destination.
     errors: Mutex<BTreeMap<String, (u64, Error)>>,
     is_sending: AtomicBool,
     spooled: Notify,
-    shipped: Notify,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -73,15 +68,6 @@ pub(super) struct Destination {
 
 /// A file in a spool.
 pub(super) struct Kept(Arc<Spool>, Spooled);
-
-/// A shard that will want to know whether an attempt was answered.
-struct Expected {
-    attempt: AttemptId,
-    cluster: Arc<Cluster>,
-    shard: usize,
-    user: String,
-    since: Instant,
-}
 
 impl Kept {
     pub fn mark_answered(&self) {
@@ -130,17 +116,17 @@ impl Outbox {
             node: Arc::downgrade(node),
             spool: Spool::open(folder)?,
             deliveries: Mutex::default(),
-            expected: Mutex::default(),
+            herald: Herald::new(node),
             turns: Mutex::default(),
             errors: Mutex::default(),
             is_sending: AtomicBool::new(true),
             spooled: Notify::new(),
-            shipped: Notify::new(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
         outbox.tasks.spawn(outbox.stop.clone().run_until_cancelled_owned(outbox.clone().keep_sending()));
-        outbox.tasks.spawn(outbox.stop.clone().run_until_cancelled_owned(outbox.clone().keep_telling()));
+        let telling = outbox.herald.clone().keep_telling(outbox.tasks.clone());
+        outbox.tasks.spawn(outbox.stop.clone().run_until_cancelled_owned(telling));
         Ok(outbox)
     }
 
@@ -148,7 +134,7 @@ impl Outbox {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        self.tell_answers().await;
+        self.herald.tell_answers().await;
     }
 
     /// `SYSTEM STOP | START DISTRIBUTED SENDS`, which only hold the background sender.
@@ -306,57 +292,8 @@ impl Outbox {
         let cluster = node.config().cluster(&cluster)?;
         let replicas = destination.replicas(node, &cluster, load_balancing(&settings)?)?;
         Courier { node, cluster: &cluster, user: &user }.try_each(&replicas, None, || self.spool.frames(file)).await?;
-        self.expect_answer(&id, &cluster, destination.shard, &user);
+        self.herald.expect(&id, &cluster, destination.shard, &user);
         Ok(())
-    }
-
-    pub(super) fn expect_answer(&self, id: &InsertId, cluster: &Arc<Cluster>, shard: usize, user: &str) {
-        if matches!(id.matching, Matching::Retries | Matching::Equal) {
-            let (cluster, user) = (cluster.clone(), user.to_owned());
-            self.expected.lock().push(Expected { attempt: id.attempt.id, cluster, shard, user, since: Instant::now() });
-            self.shipped.notify_one();
-        }
-    }
-
-    async fn keep_telling(self: Arc<Self>) {
-        loop {
-            if self.expected.lock().is_empty() {
-                self.shipped.notified().await;
-            }
-            sleep(GATHERING).await;
-            self.tasks.spawn({
-                let outbox = self.clone();
-                async move { outbox.tell_answers().await }
-            });
-        }
-    }
-
-    /// Tells every replica of each shard, as the one that took the rows may not live to note it. One that misses the
-    /// news can still ask.
-    async fn tell_answers(&self) {
-        let Some(node) = self.node.upgrade() else { return };
-        let (attempts, mut due) = (node.host.attempts(), BTreeMap::new());
-        self.expected.lock().retain(|expected| match attempts.fate(expected.attempt) {
-            Fate::Waiting => true,
-            Fate::InDoubt => expected.since.elapsed() < FOREIGN_ANSWER_PATIENCE,
-            Fate::Unanswered => false,
-            Fate::Answered => {
-                let replicas =
-                    expected.cluster.shards.get(expected.shard).into_iter().flat_map(|shard| &shard.replicas);
-                for replica in replicas.filter(|replica| !replica.is_local) {
-                    let key = (expected.attempt.initiator, replica.address.clone());
-                    due.entry(key)
-                        .or_insert_with(|| (expected.cluster.clone(), replica.clone(), expected.user.clone()));
-                }
-                false
-            }
-        });
-        let node = &node;
-        let tellings = due.into_iter().map(|((initiator, _), (cluster, replica, user))| async move {
-            let frame = encode_frame(&Frame::Answers(attempts.answers(initiator)));
-            drop(post(node, &cluster, &replica, &user, stream::iter([frame]).boxed()).await);
-        });
-        join_all(Vec::from_iter(tellings)).await;
     }
 }
 

@@ -147,7 +147,7 @@ impl Shipment {
             Ok(Some(kept))
         });
         let outcomes = join_all(Vec::from_iter(deliveries)).await;
-        route.outbox.expect_answer(&id, &route.cluster, shard, &job.context.user);
+        route.outbox.herald.expect(&id, &route.cluster, shard, &job.context.user);
         outcomes.into_iter().filter_map(Result::transpose).collect()
     }
 }

@@ -4,6 +4,7 @@ mod alter;
 mod backup;
 mod create;
 mod databases;
+mod engines;
 mod maintenance;
 mod on_cluster;
 mod partitions;

@@ -13,8 +13,7 @@ use pando_sql::Expr;
 use pando_storage::Predicate;
 use pando_types::{Error, Field, Result, arrow_schema, batch_of, default_array, error, fail};
 
-use super::functions::structure_argument;
-use super::text_argument;
+use super::arguments::{structure_argument, text_argument};
 use crate::Node;
 use crate::settings::READONLY;
 

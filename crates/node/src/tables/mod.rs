@@ -1,7 +1,8 @@
 //! The node's tables as the query engine sees them.
 
+mod arguments;
+mod elsewhere;
 mod file;
-mod functions;
 mod memory;
 pub mod merge;
 mod random;
@@ -22,7 +23,8 @@ use pando_storage::{Snapshot, TableSchema};
 use pando_types::{Result, Settings, error, fail};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-pub use self::functions::{Elsewhere, arguments_naming_table, only_structure, text_argument};
+pub use self::arguments::{only_structure, text_argument};
+pub use self::elsewhere::{Elsewhere, arguments_naming_table};
 pub use self::memory::MemoryTable;
 pub use self::remote::Remote;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};

@@ -12,7 +12,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::functions::structure_argument;
+use super::arguments::structure_argument;
 use crate::Node;
 
 /// Roughly the values in one batch, counting those inside arrays, and the most in one row.

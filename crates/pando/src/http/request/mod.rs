@@ -1,5 +1,7 @@
 //! What a request's URL, headers and form ask for.
 
+mod form;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +10,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use http::request::Parts;
 use itertools::Itertools;
-use memchr::memmem;
 use pando_cluster::Config;
 use pando_formats::protocol::REVISION;
-use pando_formats::{ByteStream, Decoder, InputBlock, Limits, Options};
 use pando_node::{Node, Request, Session};
 use pando_types::text::parse_bool;
-use pando_types::{DataType, Field, Result, Settings, TimeZone, error, fail};
+use pando_types::{Result, error, fail};
 
 /// Any other parameter is a setting, unless it starts with `param_`.
 const NOT_SETTINGS: &[&str] = &[
@@ -39,8 +39,6 @@ const NOT_SETTINGS: &[&str] = &[
 
 /// This much of a result is held back, so that an early error still gets its own status.
 const HELD_BACK_BYTES: usize = 1 << 20;
-/// A form is held in memory.
-const MAX_FORM_BYTES: usize = 1 << 30;
 
 pub struct Asked<'a> {
     head: &'a Parts,
@@ -210,76 +208,4 @@ impl<'a> Asked<'a> {
         let waits = self.flag("wait_end_of_query") || self.flag("http_wait_end_of_query");
         Ok(if waits { usize::MAX } else { self.number("buffer_size")?.unwrap_or(0).max(HELD_BACK_BYTES) })
     }
-
-    pub fn multipart_boundary(&self) -> Option<String> {
-        attribute(self.header("content-type").filter(|ty| ty.starts_with("multipart/form-data"))?, "boundary")
-    }
-
-    /// Reads the body as a form. Its plain fields become parameters, and each of its files a table.
-    pub async fn take_form(
-        &mut self,
-        boundary: &str,
-        data: &mut ByteStream,
-        zone: TimeZone,
-        limits: Limits,
-    ) -> Result<Vec<(String, Vec<Field>, Vec<InputBlock>)>> {
-        let (mut form, most) = (b"\r\n".to_vec(), MAX_FORM_BYTES.min(limits.block_bytes));
-        if !super::body::read_prefix(data, &mut form, most).await? {
-            fail!(TOO_MANY_BYTES, "A form may hold at most {most} bytes");
-        }
-        let (delimiter, mut files) = (format!("\r\n--{boundary}"), Vec::new());
-        let starts = memmem::find_iter(&form, &delimiter).collect_vec();
-        let malformed = || error!(BAD_ARGUMENTS, "The body is not a whole multipart form");
-        starts.last().filter(|&last| form[last + delimiter.len()..].starts_with(b"--")).ok_or_else(malformed)?;
-        for (start, end) in starts.into_iter().tuple_windows() {
-            let part = &form[start + delimiter.len()..end];
-            let split = memmem::find(part, b"\r\n\r\n").ok_or_else(malformed)?;
-            let (headers, content) = (text(&part[..split]), &part[split + 4..]);
-            let disposition =
-                headers.lines().find(|line| line.to_ascii_lowercase().starts_with("content-disposition:"));
-            let name = disposition.and_then(|line| attribute(line, "name")).ok_or_else(malformed)?;
-            match disposition.and_then(|line| attribute(line, "filename")) {
-                Some(_) => files.push((name, content)),
-                None => self.parameters.push((name, content.to_vec())),
-            }
-        }
-        let options = Options::new(&Settings::default(), zone)?.with_limits(limits);
-        files.into_iter().map(|(name, content)| self.table(name, content, &options)).collect()
-    }
-
-    fn table(
-        &mut self,
-        name: String,
-        content: &[u8],
-        options: &Options,
-    ) -> Result<(String, Vec<Field>, Vec<InputBlock>)> {
-        let mut take = |suffix: &str| {
-            let key = format!("{name}_{suffix}");
-            self.parameter(&key).inspect(|_| self.parameters.retain(|(known, _)| *known != key))
-        };
-        let (structure, types, format) = (take("structure"), take("types"), take("format"));
-        let columns = structure
-            .or(types)
-            .ok_or_else(|| error!(BAD_ARGUMENTS, "The table {name} needs {name}_structure or {name}_types"))?;
-        let DataType::Tuple(elements) = format!("Tuple({columns})").parse()? else {
-            fail!(BAD_ARGUMENTS, "Cannot read the columns of {name}")
-        };
-        let named = |(field, number): (Field, usize)| {
-            if field.name.is_empty() { Field::new(format!("_{number}"), field.ty) } else { field }
-        };
-        let fields = elements.into_iter().zip(1..).map(named).collect_vec();
-        let format = format.as_deref().unwrap_or("TabSeparated").parse()?;
-        let blocks = Decoder::new(format, &fields, options, content, None)?.try_collect()?;
-        Ok((name, fields, blocks))
-    }
-}
-
-/// The value of `name=value` among a header's attributes.
-fn attribute(header: &str, name: &str) -> Option<String> {
-    let value = header
-        .split(';')
-        .filter_map(|pair| pair.trim().split_once('='))
-        .find(|(key, _)| key.eq_ignore_ascii_case(name))?
-        .1;
-    Some(value.trim_matches('"').to_owned())
 }

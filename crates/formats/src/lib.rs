@@ -9,6 +9,7 @@
 mod binary;
 mod blocking;
 mod columnar;
+mod csv_tuples;
 mod format;
 mod input;
 mod limits;

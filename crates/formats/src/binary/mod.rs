@@ -2,9 +2,9 @@
 
 pub mod native_read;
 pub mod native_write;
-pub mod row;
+pub mod row_write;
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use pando_types::{DataType, Result, error, fail};
 
@@ -78,7 +78,7 @@ pub trait ReadExt: BufRead {
     }
 }
 
-impl<R: BufRead + Read + ?Sized> ReadExt for R {}
+impl<R: BufRead + ?Sized> ReadExt for R {}
 
 fn checked_length(length: u64) -> Result<usize> {
     if length > MAX_LENGTH {

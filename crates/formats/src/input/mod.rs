@@ -1,14 +1,16 @@
 //! Reads rows in any input format, a block at a time.
 
-mod binary;
 mod builder;
 mod columnar;
 mod delimited;
+mod dialect;
 mod header;
 mod json;
 mod json_value;
+mod native;
 mod pieces;
 mod plain;
+mod row_binary;
 mod store;
 mod values;
 mod window;
@@ -76,9 +78,9 @@ impl<'a> Decoder<'a> {
                 let mut window = Window::new(input, options)?;
                 Box::new(pieces::Reader::new(json::Parser::new(format, fields, options, &mut window)?, window, options))
             }
-            Family::Native => Box::new(binary::NativeReader::new(fields, options, input)),
+            Family::Native => Box::new(native::Reader::new(fields, options, input)),
             Family::Arrow { .. } | Family::Parquet => Box::new(columnar::Reader::new(format, fields, options, input)?),
-            Family::RowBinary { .. } => Box::new(binary::RowReader::new(format, fields, options, input)?),
+            Family::RowBinary { .. } => Box::new(row_binary::Reader::new(format, fields, options, input)?),
             _ => fail!(UNKNOWN_FORMAT, "Format {format} is only for output"),
         })))
     }

@@ -1,10 +1,11 @@
 //! The text formats that put each row between fixed separators: TabSeparated, CSV, TSKV, Values and Markdown.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::ArrayRef;
 use pando_types::text::{self, Style};
-use pando_types::{DataType, Field, Result, TimeZone};
+use pando_types::{Field, Result, TimeZone};
 
 use super::{Epilogue, Rows, WriteRows};
+use crate::csv_tuples::{csv_leaf_columns, csv_leaves};
 use crate::format::{Family, Header};
 use crate::options::{CSV_CRLF, CSV_NULL, TSV_CRLF, TSV_NULL};
 use crate::{Format, Options};
@@ -20,30 +21,6 @@ pub struct Writer {
     separators: [Vec<u8>; 3],
     has_rows: bool,
     style: Style,
-}
-
-/// The fields of CSV, which spreads a tuple's elements over several.
-pub fn csv_leaves(fields: &[Field]) -> Vec<Field> {
-    let leaves = |field: &Field| match &field.ty {
-        DataType::Tuple(elements) if !elements.is_empty() => {
-            let leaf = |(element, number): (&Field, usize)| {
-                let name = if element.name.is_empty() { number.to_string() } else { element.name.clone() };
-                Field::new(format!("{}.{name}", field.name), element.ty.clone())
-            };
-            csv_leaves(&elements.iter().zip(1..).map(leaf).collect::<Vec<_>>())
-        }
-        _ => vec![field.clone()],
-    };
-    fields.iter().flat_map(leaves).collect()
-}
-
-fn csv_leaf_columns((field, column): (&Field, &ArrayRef)) -> Vec<ArrayRef> {
-    match &field.ty {
-        DataType::Tuple(elements) if !elements.is_empty() => {
-            elements.iter().zip(column.as_struct().columns()).flat_map(csv_leaf_columns).collect()
-        }
-        _ => vec![column.clone()],
-    }
 }
 
 impl Writer {

@@ -11,9 +11,8 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, RecordBatch};
 use pando_types::{Field, Result, fail};
 
-pub(crate) use self::lines::csv_leaves;
 use self::rows::Rows;
-use crate::binary::{WriteExt, native_write, row};
+use crate::binary::{WriteExt, native_write, row_write};
 use crate::format::{Family, Header};
 use crate::{Format, Options};
 
@@ -120,7 +119,8 @@ impl WriteRows for RowBinary {
     }
 
     fn write(&mut self, columns: &[ArrayRef], rows: usize, out: &mut Vec<u8>) -> Result<()> {
-        let cells = self.fields.iter().zip(columns).map(|(field, column)| (Vec::new(), row::writer(&field.ty, column)));
+        let cells =
+            self.fields.iter().zip(columns).map(|(field, column)| (Vec::new(), row_write::writer(&field.ty, column)));
         Rows::new(cells, b"", b"").write(rows, false, out);
         Ok(())
     }

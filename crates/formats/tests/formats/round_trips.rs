@@ -114,6 +114,22 @@ fn binary_input_that_is_cut_short_is_an_error() {
     }
 }
 
+#[test]
+fn binary_rows_that_take_no_bytes_are_refused() {
+    let (fields, options) = (fields("t Tuple()"), options(""));
+    let mut blocks = Decoder::new("RowBinary".parse().unwrap(), &fields, &options, &b"x"[..], None).unwrap();
+    assert_eq!(blocks.next().unwrap().unwrap_err().code, ErrorCode::INCORRECT_DATA);
+}
+
+#[test]
+fn binary_rows_may_have_columns_that_the_table_lacks() {
+    let (sent, kept) = (fields("a Array(String), n UInt8, m Map(UUID, BFloat16)"), fields("n UInt8"));
+    let values = rows(&sent, "(['x', 'y'], 1, {'61f0c404-5cb3-11e7-907b-a6006ad3dba0': 0.5}), ([], 2, {})");
+    let bytes = write("RowBinaryWithNamesAndTypes", &sent, &[batch(&sent, &values)], None, "");
+    assert_eq!(read("RowBinaryWithNamesAndTypes", &kept, &bytes, ""), Ok(rows(&kept, "(1), (2)")));
+    assert_eq!(read("RowBinaryWithNamesAndTypes", &sent, &bytes, ""), Ok(values));
+}
+
 #[tokio::test]
 async fn a_body_that_fails_fails_the_stream_of_blocks() {
     let body = stream::iter([Ok("1\n2\n".into()), Err(error!(NETWORK_ERROR, "Gone"))]).boxed();

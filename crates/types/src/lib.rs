@@ -10,6 +10,7 @@ mod error;
 mod error_code;
 pub mod kernels;
 mod parse_type;
+mod print_type;
 mod settings;
 pub mod text;
 pub mod time;

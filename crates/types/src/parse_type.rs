@@ -14,20 +14,12 @@ impl FromStr for DataType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let (ty, length) = Self::parse_prefix(name)?;
-        if !name[length..].trim().is_empty() {
-            fail!(SYNTAX_ERROR, "Unexpected {:?} after the type {ty}", name[length..].trim());
-        }
-        Ok(ty)
-    }
-}
-
-impl DataType {
-    /// Reads the type that `text` starts with, and returns the number of bytes that it takes.
-    pub fn parse_prefix(text: &str) -> Result<(Self, usize)> {
-        let mut parser = Parser { rest: text, depth: 0 };
+        let mut parser = Parser { rest: name, depth: 0 };
         let ty = parser.data_type()?;
-        Ok((ty, text.len() - parser.rest.len()))
+        match parser.rest.trim() {
+            "" => Ok(ty),
+            rest => fail!(SYNTAX_ERROR, "Unexpected {rest:?} after the type {ty}"),
+        }
     }
 }
 

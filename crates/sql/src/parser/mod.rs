@@ -3,6 +3,7 @@
 mod alter;
 mod backup;
 mod call;
+mod columns;
 mod create;
 mod expr;
 mod literal;
@@ -10,6 +11,7 @@ mod query;
 mod statement;
 mod system;
 mod table;
+mod window;
 
 use std::collections::HashMap;
 

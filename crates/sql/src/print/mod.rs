@@ -1,5 +1,6 @@
 //! Prints trees as SQL, on one line, that parses back to the same tree.
 
+mod alter;
 mod column_name;
 mod expr;
 mod query;
@@ -8,7 +9,7 @@ mod statement;
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use pando_types::text::escape;
+use pando_types::text::{escape, is_word};
 
 use crate::keywords::is_keyword;
 use crate::{Setting, TableName};
@@ -18,11 +19,6 @@ pub struct Name<'a>(pub &'a str);
 
 /// Prints bytes as a string literal.
 pub struct Quoted<T>(pub T);
-
-fn is_word(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
 
 fn write_quoted(f: &mut Formatter<'_>, bytes: &[u8], quote: char) -> fmt::Result {
     let mut escaped = Vec::new();

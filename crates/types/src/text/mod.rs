@@ -15,8 +15,8 @@ pub use best_effort::parse_best_effort;
 pub use column::{Printer, Style};
 pub use json::JsonStyle;
 pub use parse::{parse_quoted, parse_value, parse_whole};
-pub use print::{is_quoted, write_quoted_value, write_value};
+pub use print::{write_quoted_value, write_value};
 pub use quoting::{
-    escape, find, quote_identifier, quote_identifier_if_needed, quote_string, unescape, unquote, unquote_into,
+    escape, find, is_word, quote_identifier, quote_identifier_if_needed, quote_string, unescape, unquote, unquote_into,
 };
 pub use scalars::*;

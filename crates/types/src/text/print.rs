@@ -1,4 +1,4 @@
-//! Prints a value of any type.
+//! Prints a lone value of any type. For the rows of a column, [`Style::printer`](super::Style::printer) is quicker.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -7,7 +7,7 @@ use super::scalars::*;
 use crate::{DataType, TimeZone, Value};
 
 /// Whether values of this type are written in quotes inside an array, or in Values.
-pub fn is_quoted(ty: &DataType) -> bool {
+pub(super) fn is_quoted(ty: &DataType) -> bool {
     use DataType as T;
     !ty.is_number() && !matches!(ty.base(), T::Nothing | T::Interval(_) | T::Array(_) | T::Tuple(_) | T::Map(..))
 }

@@ -132,12 +132,15 @@ pub fn quote_identifier(name: &str) -> String {
     quoted(name, b'`')
 }
 
+/// Whether `name` is only ASCII letters, digits and underscores, and starts with no digit.
+pub fn is_word(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// Leaves plain words bare. Of SQL's keywords it knows only those that ClickHouse quotes too.
 pub fn quote_identifier_if_needed(name: &str) -> String {
-    let is_word =
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let is_reserved = ["all", "distinct", "from", "null", "select", "table", "values"]
         .iter()
         .any(|word| word.eq_ignore_ascii_case(name));
-    if is_word && !is_reserved { name.to_owned() } else { quote_identifier(name) }
+    if is_word(name) && !is_reserved { name.to_owned() } else { quote_identifier(name) }
 }

@@ -111,8 +111,7 @@ pub async fn await_reply<T: DeserializeOwned>(frames: &mut Frames) -> Result<T> 
     loop {
         let frame = next_frame(frames).await?;
         if !frame.is_empty() {
-            let result = decode_frame::<Result<T>>(&frame)?;
-            return result;
+            return decode_frame::<Result<T>>(&frame).flatten();
         }
     }
 }

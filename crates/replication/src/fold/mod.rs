@@ -6,6 +6,7 @@
 //!
 //! Not here: getting the bytes. Each replica's queue fetches or makes what the state lists and its disk lacks.
 
+mod blocks;
 mod entry;
 mod ledger;
 mod parts;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use pando_storage::{Mutation, TableSchema};
 use serde::{Deserialize, Serialize};
 
-pub use entry::{Blocks, Change, Entry, Progress};
+pub use blocks::Blocks;
+pub use entry::{Change, Entry, Progress};
 pub use ledger::{Block, Inquiry, InsertKey, Ledger, Stored, Verdict};
 pub use parts::{MergeKind, PartRecord, Recipe};
 
@@ -280,6 +282,11 @@ impl State {
         self.parts.values().chain(self.detached.values().map(|(part, _)| part))
     }
 
+    /// The detached parts, and all that they come from.
+    pub fn detached_ids(&self) -> BTreeSet<PartId> {
+        self.detached.values().flat_map(|(root, _)| root.tree()).map(|record| record.id).collect()
+    }
+
     /// What the log says of a part now, if it still lists it.
     pub fn current(&self, record: &PartRecord) -> Option<&PartRecord> {
         let roots = self.parts.get(&record.name).into_iter().chain(self.partition(&record.name.partition));
@@ -287,7 +294,7 @@ impl State {
         roots.flat_map(PartRecord::tree).find(|listed| listed.id == record.id)
     }
 
-    pub fn has_disk(&self, disk: Id) -> bool {
+    fn has_disk(&self, disk: Id) -> bool {
         self.members.values().any(|member| member.disk == disk)
     }
 

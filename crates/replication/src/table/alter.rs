@@ -219,8 +219,7 @@ fn is_yet_to_be_folded(inner: &Inner, record: &PartRecord) -> bool {
 pub(super) fn parts_to_do(inner: &Inner, mutation: &MutationRecord) -> BTreeSet<(PartId, PartName)> {
     let is_older = |name: &PartName| mutation.blocks.get(&name.partition).is_some_and(|block| name.first < *block);
     let is_unwritten = |name: &PartName| is_older(name) && name.mutation < mutation.blocks[&name.partition];
-    let detached =
-        BTreeSet::from_iter(inner.state.detached.values().flat_map(|(root, _)| root.tree()).map(|record| record.id));
+    let detached = inner.state.detached_ids();
     let local = inner.local.iter().filter_map(|(id, local)| Some((*id, local.name.as_ref()?)));
     let local = local.chain(inner.leaving.iter().map(|(id, name)| (*id, name)));
     let lingering = local.filter(|(id, name)| is_unwritten(name) && !detached.contains(id));

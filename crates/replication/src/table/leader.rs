@@ -8,18 +8,16 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use pando_storage::CompiledSchema;
-use pando_types::{ErrorKind, Result, fail};
-use serde::{Deserialize, Serialize};
+use pando_types::Result;
 use tokio::time::{Instant, timeout};
 
 use super::queue::Way;
 use super::{Activity, Inner, Table};
-use crate::exchange::Ask;
-use crate::fold::{Change, MergeKind, PartRecord, Recipe};
+use crate::fold::{Change, MergeKind, PartRecord};
 use crate::host::Host;
 use crate::layout::STATE_MAGIC;
 use crate::names::{PartId, PartName};
-use crate::planner::{Candidate, MAX_SOURCES, Urgency, choose_merge, most_sources};
+use crate::planner::{Candidate, Urgency, choose_merge};
 use crate::sealed::seal;
 
 /// Between rounds of planning, so that a stream of small inserts is merged many parts at a time.
@@ -29,29 +27,17 @@ const IDLE_PAUSE: Duration = Duration::from_secs(10);
 /// Background merges that are logged and not yet made here. More would only be planned on older knowledge.
 const UNMADE_MERGES: usize = 16;
 /// Parts named in one planning entry, which keeps it far below the coordinator's limit.
-const PARTS_PER_ENTRY: usize = 1000;
+pub(super) const PARTS_PER_ENTRY: usize = 1000;
 /// A merge that has failed this often is taken back, and its partition is left alone for a while.
 const MERGE_TRIES: u32 = 3;
 const FAILED_MERGE_PAUSE: Duration = Duration::from_secs(60);
 /// Seconds between TTL merges of a part, unless `merge_with_ttl_timeout` says otherwise.
 const TTL_MERGE_PAUSE: u32 = 14_400;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Optimize {
-    /// A partition's id.
-    pub partition: Option<String>,
-    /// Leaves one part in each partition, rewriting it even if there is only one.
-    pub is_final: bool,
-    /// With `is_final`, drops the rows that a `ReplacingMergeTree` has marked as deleted.
-    pub cleanup: bool,
-    /// Keeps one of the rows that are equal in these columns; in all, if none is named.
-    pub deduplicate: Option<Vec<String>>,
-}
-
 #[derive(Default)]
 pub(super) struct Plans {
     /// Each `OPTIMIZE` holds a clone, and no background merge takes the parts that it waits for.
-    optimizing: Arc<()>,
+    pub optimizing: Arc<()>,
     /// Partitions in which a merge has failed, and until when they are left alone.
     resting: BTreeMap<String, Instant>,
     merged_for_ttl: BTreeSet<PartId>,
@@ -163,112 +149,14 @@ impl Table {
         inner.plans.next_trim = inner.state.position + 2 * tuning.log_entries - length;
         Ok(())
     }
-
-    /// `OPTIMIZE`. Returns whether there was anything to merge, once the results are on this disk.
-    pub async fn optimize(self: &Arc<Self>, request: &Optimize) -> Result<bool> {
-        self.prepare_to_write().await?;
-        let leader = self
-            .look(|inner| self.peers(inner).into_iter().find(|peer| Some(&peer.to.replica) == inner.leader.as_ref()));
-        let asked = match leader {
-            Some(leader) => Some(self.ask(&leader, Ask::Optimize(request.clone())).await),
-            None => None,
-        };
-        // A leader that has died keeps its title until its session expires, and nothing should wait for that.
-        let refused = |error: &pando_types::Error| {
-            error.kind() != ErrorKind::Unavailable || error.code == pando_types::ErrorCode::ABORTED
-        };
-        let (position, results): (u64, Vec<PartId>) =
-            match asked.filter(|asked| asked.as_ref().err().is_none_or(refused)) {
-                Some(planned) => planned?,
-                None => self.plan_requested(request).await?,
-            };
-        self.reach(position).await?;
-        self.obtain(|_, root| root.tree().any(|record| results.contains(&record.id))).await?;
-        Ok(!results.is_empty())
-    }
-
-    /// Logs the merges that a user has asked for. Returns the position after them, and their results.
-    pub(super) async fn plan_requested(self: &Arc<Self>, request: &Optimize) -> Result<(u64, Vec<PartId>)> {
-        let _optimizing = self.look(|inner| inner.plans.optimizing.clone());
-        let kind = MergeKind { requested: true, cleanup: false, deduplicate: request.deduplicate.clone() };
-        let whole = request.is_final || request.partition.is_some() || request.deduplicate.is_some();
-        let worthwhile = |roots: &[&PartRecord]| roots.len() > 1 || request.is_final || request.deduplicate.is_some();
-        let mut to_do = self.look(|inner| {
-            let partitions = partitions(inner, request.partition.as_deref()).into_iter();
-            Vec::from_iter(partitions.filter(|roots| worthwhile(roots)).map(|roots| roots[0].name.partition.clone()))
-        });
-        let mut results = Vec::new();
-        loop {
-            self.look(|inner| {
-                to_do.retain(|partition| {
-                    let serving = merge_under_way(inner, partition).filter(|_| request.deduplicate.is_none());
-                    results.extend(serving);
-                    serving.is_none()
-                })
-            });
-            if to_do.is_empty() {
-                return Ok((self.position(), results));
-            }
-            self.obtain(|_, root| to_do.contains(&root.name.partition)).await?;
-            let mut planned = Vec::new();
-            let draft = |inner: &mut Inner| {
-                if inner.stopped.contains(&Activity::Merges) {
-                    fail!(ABORTED, "Merges of {} are stopped", self.config.name)
-                }
-                planned.clear();
-                if let Some(columns) = &request.deduplicate {
-                    self.compiled(&inner.state.schema)?.deduplication_columns(columns)?;
-                }
-                let rewrites = Vec::from_iter(
-                    mutation_changes(inner).into_iter().filter(|(part, _)| to_do.contains(&part.partition)),
-                );
-                if !rewrites.is_empty() {
-                    return Ok(Some(
-                        rewrites
-                            .into_iter()
-                            .map(|(source, to)| Change::Mutate { source, to, id: inner.new_part_id() })
-                            .collect(),
-                    ));
-                }
-                let merges = requested_merges(inner, &to_do, whole, &self.host);
-                for (sources, is_whole) in merges {
-                    planned.push((
-                        merge(inner, sources, MergeKind { cleanup: request.cleanup && is_whole, ..kind.clone() }),
-                        is_whole,
-                    ));
-                }
-                Ok(Some(planned.iter().map(|(change, _)| change.clone()).collect()))
-            };
-            self.append(None, draft).await?;
-            for (change, is_whole) in planned {
-                if let Change::Merge { into, id, .. } = change {
-                    results.push(id);
-                    to_do.retain(|partition| whole && !(is_whole && *partition == into.partition));
-                }
-            }
-            let is_needed =
-                |inner: &Inner, partition: &str| inner.state.partition(partition).nth(usize::from(!whole)).is_some();
-            self.look(|inner| to_do.retain(|partition| is_needed(inner, partition)));
-        }
-    }
 }
 
-fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecord>> {
+pub(super) fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecord>> {
     let roots = inner.state.parts.values().filter(|root| only.is_none_or(|only| root.name.partition == only));
     roots.chunk_by(|root| &root.name.partition).into_iter().map(|(_, roots)| roots.collect()).collect()
 }
 
-/// An unfinished merge of a whole partition, if it will give just what another after it would.
-fn merge_under_way(inner: &Inner, partition: &str) -> Option<PartId> {
-    let root = inner.state.partition(partition).exactly_one().ok()?;
-    let is_plain_merge = |recipe: &Recipe| {
-        recipe.merge.is_some() && recipe.sources_can_stand_in(true) && recipe.schema == inner.state.schema
-    };
-    let is_unfinished = inner.sound(root.id).is_none() && root.pending.is_empty();
-    (is_unfinished && root.recipe.as_ref().is_some_and(is_plain_merge)).then_some(root.id)
-}
-
-fn candidate(inner: &Inner, root: &PartRecord, host: &Host) -> Option<Candidate> {
+pub(super) fn candidate(inner: &Inner, root: &PartRecord, host: &Host) -> Option<Candidate> {
     let part = inner.sound(root.id).filter(|_| root.pending.is_empty())?;
     let memory = part.block_bytes() as f64 / host.config.tuning.merge_bytes as f64;
     Some(Candidate { bytes: part.bytes(), age: host.now().saturating_sub(root.created), memory })
@@ -279,21 +167,7 @@ fn best_merge(inner: &Inner, roots: &[&PartRecord], host: &Host, urgency: Urgenc
     choose_merge(&candidates, urgency).map(|chosen| roots[chosen].iter().map(|root| root.name.clone()).collect())
 }
 
-/// The sources of each merge, and whether they are all of their partition. Unless partitions are wanted `whole`, one
-/// merge is enough.
-fn requested_merges(inner: &Inner, to_do: &[String], whole: bool, host: &Host) -> Vec<(Vec<PartName>, bool)> {
-    let mut merges = Vec::new();
-    for roots in to_do.iter().map(|partition| Vec::from_iter(inner.state.partition(partition))) {
-        let candidates: Option<Vec<_>> = roots.iter().map(|root| candidate(inner, root, host)).collect();
-        let Some(candidates) = candidates.filter(|_| merges.len() * MAX_SOURCES <= PARTS_PER_ENTRY) else { continue };
-        let most = most_sources(&candidates);
-        let chunks = roots.chunks(most).map(|chunk| Vec::from_iter(chunk.iter().map(|root| root.name.clone())));
-        merges.extend(chunks.map(|sources| (sources, roots.len() <= most)));
-    }
-    if whole { merges } else { merges.into_iter().filter(|(sources, _)| sources.len() > 1).take(1).collect() }
-}
-
-fn merge(inner: &mut Inner, sources: Vec<PartName>, kind: MergeKind) -> Change {
+pub(super) fn merge(inner: &mut Inner, sources: Vec<PartName>, kind: MergeKind) -> Change {
     Change::Merge { into: PartName::merged(&sources), sources, id: inner.new_part_id(), kind }
 }
 
@@ -303,7 +177,7 @@ fn mutated_name(inner: &Inner, root: &PartRecord) -> Option<PartName> {
     Some(PartName { mutation: last.blocks[&root.name.partition], ..root.name.clone() })
 }
 
-fn mutation_changes(inner: &Inner) -> Vec<(PartName, PartName)> {
+pub(super) fn mutation_changes(inner: &Inner) -> Vec<(PartName, PartName)> {
     let held = inner.state.parts.values().filter(|root| !root.pending.is_empty() && inner.sound(root.id).is_some());
     held.filter_map(|root| Some((root.name.clone(), mutated_name(inner, root)?))).take(PARTS_PER_ENTRY).collect()
 }

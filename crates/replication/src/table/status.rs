@@ -114,9 +114,7 @@ impl Table {
         let created = BTreeMap::from_iter(
             inner.state.parts.values().flat_map(PartRecord::tree).map(|record| (record.id, record)),
         );
-        let detached = BTreeSet::from_iter(
-            inner.state.detached.values().flat_map(|(root, _)| root.tree()).map(|record| record.id),
-        );
+        let detached = inner.state.detached_ids();
         let status = inner.local.iter().filter(|(id, _)| !detached.contains(id)).filter_map(|(id, local)| {
             let record = created.get(id);
             let name = record.map(|record| &record.name).or(local.name.as_ref())?.clone();

@@ -7,6 +7,7 @@ use pando_functions::comparison_type;
 use pando_types::{DataType, Result, fail};
 
 use super::Binder;
+use super::expr::default_of;
 use super::window::WHOLE_PARTITION;
 use crate::plan::{AggregateCall, Expr, Node, Plan, Slot, SortKey, Window};
 
@@ -54,11 +55,11 @@ impl Binder {
         shared.extend([time, [0u8, 1].map(|side| Expr::constant(DataType::UInt8, side))]);
         let widened = |(side, plan): (usize, Plan)| {
             let column = |(of, slot): (usize, &Slot)| {
-                if of == side { slot.expr() } else { Expr::constant(slot.ty.clone(), slot.ty.default_value()) }
+                if of == side { slot.expr() } else { default_of(&slot.ty) }
             };
             let columns = own.iter().map(|slot| (0, slot)).chain(theirs.iter().map(|slot| (1, slot))).map(column);
             let exprs = columns.chain(shared.iter().map(|pair| pair[side].clone()));
-            plan.then(Node::Project(exprs.map(|expr| (self.ids.next(), expr)).collect()))
+            self.project(plan, exprs)
         };
         let inputs = [left, right.filter(right_only)].into_iter().enumerate().map(widened).collect();
         let carried: Vec<_> = theirs.iter().map(|slot| self.ids.slot(slot.ty.clone())).collect();

@@ -1,7 +1,5 @@
 //! Binds function calls, including the ones that are more than a function of their arguments' values.
 
-use std::time::UNIX_EPOCH;
-
 use pando_functions::{Aggregate, canonical_name, is_aggregate, respecting_nulls, with_dictionary};
 use pando_sql::{self as ast, ExprKind};
 use pando_types::{DataType, Field, Result, Value, error, fail};
@@ -9,21 +7,8 @@ use pando_types::{DataType, Field, Result, Value, error, fail};
 use super::Binder;
 use super::lambda::as_lambda;
 use super::scope::{CallOf, Pending, Scope};
+use super::surroundings::SERVER_FUNCTIONS;
 use crate::plan::Expr;
-
-/// Functions whose value comes from the server that took the query, in lower case.
-pub(super) const SERVER_FUNCTIONS: [&str; 10] = [
-    "tcpport",
-    "currentdatabase",
-    "currentuser",
-    "getmacro",
-    "getsetting",
-    "hostname",
-    "displayname",
-    "version",
-    "revision",
-    "uptime",
-];
 
 /// Functions that become an `if`, but keep `LowCardinality` as it does not.
 const CHOICES: [&str; 4] = ["nullIf", "ifNotFinite", "caseWithExpression", "transform"];
@@ -36,11 +21,7 @@ impl Binder {
         }
         if is_aggregate(name) {
             let call = self.call_of(function, scope)?;
-            if call
-                .arguments
-                .iter()
-                .any(|argument| scope.reads(argument, |pending| !matches!(pending, Pending::Unnest(_))))
-            {
+            if call.arguments.iter().any(|argument| scope.reads_aggregate_or_window(argument)) {
                 fail!(
                     ILLEGAL_AGGREGATION,
                     "The aggregate function {name} has an aggregate or window function inside it"
@@ -169,57 +150,6 @@ impl Binder {
             }
             _ => self.call(name, arguments),
         }
-    }
-
-    /// Every call in a query reads the same instant.
-    fn clock(&mut self, name: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
-        self.consulted_surroundings = true;
-        let nanoseconds = self.now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-        if name == "now64" && arguments.is_empty() {
-            arguments.push(Expr::constant(DataType::UInt8, 3u8));
-        }
-        arguments.insert(0, Expr::constant(DataType::DateTime64 { scale: 9, zone: None }, nanoseconds));
-        match name {
-            "now64" => self.call("toDateTime64", arguments),
-            "today" => self.call("toDate", arguments),
-            "yesterday" => {
-                self.call("minus", vec![self.call("toDate", arguments)?, Expr::constant(DataType::UInt8, 1u8)])
-            }
-            _ => self.call("toDateTime", arguments),
-        }
-    }
-
-    fn server_function(&mut self, name: &str, arguments: &[Expr]) -> Result<Expr> {
-        self.consulted_surroundings = true;
-        let context = self.context()?;
-        let argument = match (name.starts_with("get"), arguments) {
-            (false, []) => "",
-            (true, [only]) if let Some(text) = only.as_constant().and_then(Value::as_str) => text,
-            _ => fail!(
-                BAD_ARGUMENTS,
-                "getMacro and getSetting take one constant string, and the other server functions nothing"
-            ),
-        };
-        let ask = |function| context.catalog.server_value(function, argument, &context);
-        let number = |text: String| Expr::string(&text).cast(&DataType::UInt32, self.zone);
-        Ok(Expr::string(&match name {
-            "currentdatabase" => context.database.clone(),
-            "currentuser" => context.user.clone(),
-            "getmacro" => ask("getMacro")?,
-            "getsetting" => match ask("getSetting")? {
-                text if let Ok(value) = ast::parse_expression(&text)
-                    && let Some(value) = value.as_literal() =>
-                {
-                    return Ok(super::expr::literal(value));
-                }
-                text => text,
-            },
-            "tcpport" => return Expr::string(&ask("tcpPort")?).cast(&DataType::UInt16, self.zone),
-            "hostname" => ask("hostName")?,
-            "displayname" => ask("displayName")?,
-            "version" => ask("version")?,
-            _ => return number(ask(name)?),
-        }))
     }
 }
 

@@ -2,47 +2,12 @@
 
 use itertools::Itertools;
 use pando_sql::{self as ast, ExprKind, Literal};
-use pando_types::{DataType, Error, Field, Result, Settings, Value, error, fail};
+use pando_types::{DataType, Error, Field, Result, Value, error, fail};
 
 use super::Binder;
-use super::scope::{Definition, Pending, Scope};
-use crate::plan::{Expr, Node, Slot};
-use crate::settings::{MAX_AST_DEPTH, MAX_EXPANDED_AST_ELEMENTS, PREFER_COLUMN_NAME_TO_ALIAS};
-
-/// Aliases that each use the one before twice grow exponentially, so the expanded size is bounded, as in ClickHouse.
-/// Later passes recurse over expressions, so the bound on depth holds for their stacks as well.
-pub(super) struct Budget {
-    nodes: usize,
-    depth: usize,
-    most_nodes: usize,
-    most_depth: usize,
-}
-
-impl Budget {
-    pub fn new(settings: &Settings) -> Self {
-        let most_depth = settings.limit(MAX_AST_DEPTH).min(ast::MAX_DEPTH);
-        Self { nodes: 0, depth: 0, most_nodes: settings.limit(MAX_EXPANDED_AST_ELEMENTS), most_depth }
-    }
-
-    pub fn spend(&mut self, nodes: usize, extra_depth: usize) -> Result<()> {
-        self.nodes += nodes;
-        if self.nodes > self.most_nodes {
-            fail!(
-                TOO_BIG_AST,
-                "With its aliases expanded, the query has more than {} elements, which is max_expanded_ast_elements",
-                self.most_nodes
-            );
-        }
-        if self.depth + extra_depth > self.most_depth {
-            fail!(
-                TOO_DEEP_AST,
-                "With its aliases expanded, the query nests more than {} levels deep, which is max_ast_depth",
-                self.most_depth
-            );
-        }
-        Ok(())
-    }
-}
+use super::scope::{Definition, Scope};
+use crate::plan::{Expr, Node};
+use crate::settings::PREFER_COLUMN_NAME_TO_ALIAS;
 
 fn depth_of(expr: &Expr) -> usize {
     1 + expr.children().map(depth_of).max().unwrap_or(0)
@@ -67,6 +32,16 @@ pub(super) fn literal(literal: &Literal) -> Expr {
         Literal::Float(number) => Expr::constant(DataType::Float64, number),
         Literal::String(ref bytes) => Expr::constant(DataType::String, bytes.as_slice()),
     }
+}
+
+/// The constant that a column of this type holds when nothing was put in it.
+pub(super) fn default_of(ty: &DataType) -> Expr {
+    Expr::constant(ty.clone(), ty.default_value())
+}
+
+/// A count, which may be written as `1e6`.
+pub(super) fn whole_number(value: &Value) -> Option<u64> {
+    value.as_u64().or(value.as_f64().filter(|x| *x >= 0.0 && x.fract() == 0.0).map(|x| x as u64))
 }
 
 fn bytes_for(bits: u32) -> usize {
@@ -206,22 +181,6 @@ impl Binder {
         let (mut own, definition) = (Scope::of(siblings.cloned().collect()), pando_sql::parse_expression(&sql)?);
         own.collect_aliases([&definition])?;
         self.row_expr(&definition, &mut own)?.cast(&ty, self.zone)
-    }
-
-    /// A column that stands for a call until its operator is planned.
-    pub(super) fn defer(&self, pending: Pending, ty: DataType, scope: &mut Scope) -> Result<Expr> {
-        if pending.columns().iter().any(|id| scope.members.contains(id)) {
-            fail!(
-                BAD_ARGUMENTS,
-                "Aggregate functions, window functions and arrayJoin cannot read a lambda's parameter"
-            );
-        }
-        if let Some((slot, _)) = scope.pending.iter().find(|(_, known)| *known == pending) {
-            return Ok(slot.expr());
-        }
-        let slot: Slot = self.ids.slot(ty);
-        scope.pending.push((slot.clone(), pending));
-        Ok(slot.expr())
     }
 
     /// The first rows of a subquery, and its columns.

@@ -4,8 +4,8 @@ use pando_sql::{self as ast, ExprKind, Literal, VisitMut};
 use pando_types::{DataType, Result, TimeZone, Value, fail, text};
 
 use super::Binder;
-use super::calls::SERVER_FUNCTIONS;
 use super::membership::as_subquery;
+use super::surroundings::SERVER_FUNCTIONS;
 
 /// The values go into a log entry, which must fit a ZooKeeper node.
 const MAX_FROZEN_ROWS: usize = 100_000;

@@ -1,4 +1,4 @@
-//! Binds `GROUP BY`, with its grouping sets and totals.
+//! Binds `GROUP BY`, with its grouping sets.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,8 @@ use pando_sql::{GroupBy, Select};
 use pando_types::{DataType, Result, Value, fail};
 
 use super::Binder;
-use super::scope::{CallOf, Definition, Pending, Scope};
+use super::expr::default_of;
+use super::scope::{CallOf, Definition, Pending, Scope, ScopeColumn};
 use super::select::Late;
 use crate::plan::{AggregateCall, Expr, Id, Node, Plan, Slot};
 
@@ -31,7 +32,7 @@ impl Binder {
             };
         }
         let grouping = self.grouping(select.group_by.as_ref(), &late.outputs, scope)?;
-        if grouping.keys.iter().any(|key| scope.reads(key, |pending| !matches!(pending, Pending::Unnest(_)))) {
+        if grouping.keys.iter().any(|key| scope.reads_aggregate_or_window(key)) {
             fail!(ILLEGAL_AGGREGATION, "Aggregate and window functions cannot be used in GROUP BY");
         }
         let (mut calls, mut groupings) = (Vec::new(), Vec::new());
@@ -90,7 +91,10 @@ impl Binder {
         for expr in late.exprs_mut().chain(scope.pending.iter_mut().flat_map(|(_, pending)| pending.exprs_mut())) {
             *expr = expr.rewrite(&mut |part| key_for(part)).substitute(&restored);
             if let Some(stray) = expr.columns().difference(&available).next() {
-                let holds_it = |column: &&super::scope::ScopeColumn| matches!(&column.definition, Definition::Bound(own) if own.columns().contains(stray));
+                let holds_it = |column: &&ScopeColumn| match &column.definition {
+                    Definition::Bound(own) => own.columns().contains(stray),
+                    Definition::Computed(..) => false,
+                };
                 let name = scope.columns.iter().find(holds_it).map_or("of arrayJoin", |column| &column.name);
                 fail!(NOT_AN_AGGREGATE, "Column {name} is not under an aggregate function and not in GROUP BY");
             }
@@ -118,16 +122,7 @@ impl Binder {
         let sets = match group_by {
             None => vec![Vec::new()],
             Some(GroupBy::Keys(keys)) => match keys.as_slice() {
-                [only] => vec![
-                    self.keys(
-                        only.tuple_members()
-                            .iter()
-                            .filter(|_| only.alias.is_none())
-                            .chain(only.alias.as_ref().map(|_| only)),
-                        outputs,
-                        scope,
-                    )?,
-                ],
+                [only] if only.alias.is_none() => vec![self.keys(only.tuple_members(), outputs, scope)?],
                 _ => vec![self.keys(keys, outputs, scope)?],
             },
             Some(GroupBy::All) => {
@@ -172,8 +167,7 @@ impl Binder {
                 "arrayElement",
                 vec![numbers_array(grouping.sets.iter().map(|set| set[index].into())), number.expr()],
             )?;
-            self.call("if", vec![is_kept, key.expr(), Expr::constant(key.ty.clone(), key.ty.default_value())])?
-                .cast(&key.ty, self.zone)
+            self.call("if", vec![is_kept, key.expr(), default_of(&key.ty)])?.cast(&key.ty, self.zone)
         };
         let keys = keys.iter().enumerate().map(blanked).chain([Ok(number.expr())]).collect::<Result<Vec<_>>>()?;
         Ok(self.with_columns(plan.then(Node::Unnest { arrays: vec![(numbers[0].clone(), number)], left: false }), keys))
@@ -187,7 +181,7 @@ impl Binder {
         merges: &mut [AggregateCall],
         grouping: &Grouping,
     ) -> Result<Plan> {
-        let mut blank: Vec<_> = keys.iter().map(|key| Expr::constant(key.ty.clone(), key.ty.default_value())).collect();
+        let mut blank: Vec<_> = keys.iter().map(|key| default_of(&key.ty)).collect();
         for merge in merges.iter() {
             let function = merge.resolve()?;
             let state = Value::from_array(&function.accumulator().states(1)?, 0);
@@ -196,13 +190,10 @@ impl Binder {
         let number = keys.len() - 1;
         let mut columns: Vec<&mut Slot> =
             keys.iter_mut().chain(merges.iter_mut().flat_map(|merge| &mut merge.states)).collect();
-        let giving = |plan: Plan, exprs: Vec<Expr>| {
-            plan.then(Node::Project(exprs.into_iter().map(|expr| (self.ids.next(), expr)).collect()))
-        };
-        let mut inputs = vec![giving(plan, columns.iter().map(|slot| slot.expr()).collect())];
+        let mut inputs = vec![self.project(plan, columns.iter().map(|slot| slot.expr()))];
         for (_, set) in grouping.sets.iter().zip(1u64..).filter(|(set, _)| !set.contains(&true)) {
             blank[number] = Expr::constant(DataType::UInt64, set);
-            inputs.push(giving(self.one_row(Vec::new())?.plan, blank.clone()));
+            inputs.push(self.project(self.one_row(Vec::new())?.plan, blank.clone()));
         }
         columns.iter_mut().for_each(|slot| slot.id = self.ids.next());
         Ok(Plan { node: Node::Union(columns.into_iter().map(|slot| slot.clone()).collect()), inputs })
@@ -223,51 +214,6 @@ impl Binder {
             vec![numbers_array(masks), set_number.cloned().unwrap_or(Expr::constant(DataType::UInt8, 1u8))],
         )
     }
-
-    /// Adds a `-State` twin of each call, and returns the calls that merge those into totals.
-    fn add_state_twins(&self, calls: &mut Vec<(Slot, CallOf)>) -> Result<Vec<AggregateCall>> {
-        let mut merges = Vec::new();
-        for (output, call) in calls.clone() {
-            let twin = CallOf { function: format!("{}State", call.function), ..call.clone() };
-            let states = self.ids.slot(twin.resolve()?.result_type().clone());
-            let merge = CallOf {
-                function: format!("{}Merge", call.function),
-                parameters: call.parameters,
-                arguments: vec![states.expr()],
-            };
-            merges.push(self.planned_call(merge, output, &mut Vec::new()));
-            calls.push((states, twin));
-        }
-        Ok(merges)
-    }
-
-    /// Totals cover the groups that pass `HAVING`. Their outputs are settled once the whole query is bound.
-    fn totals(
-        &mut self,
-        plan: Plan,
-        mut calls: Vec<AggregateCall>,
-        keys: &[Slot],
-        has_sets: bool,
-        late: &mut Late,
-        scope: &mut Scope,
-    ) -> Result<Plan> {
-        if has_sets && !late.having.is_empty() {
-            fail!(NOT_IMPLEMENTED, "WITH TOTALS and HAVING cannot both go with ROLLUP, CUBE or GROUPING SETS");
-        }
-        let mut plan = self.filtered(plan, std::mem::take(&mut late.having), scope)?;
-        if let Some(set_number) = keys.last().filter(|_| has_sets) {
-            let first_set;
-            (plan, first_set) = self.with_columns(
-                plan,
-                [self.call("equals", vec![set_number.expr(), Expr::constant(DataType::UInt8, 1u8)])?],
-            );
-            for call in &mut calls {
-                call.function.push_str("If");
-                call.arguments.extend(first_set.iter().cloned());
-            }
-        }
-        Ok(plan.then(Node::Totals { calls, outputs: Vec::new() }))
-    }
 }
 
 fn aggregation(keys: &[Slot], calls: Vec<AggregateCall>) -> Node {
@@ -283,7 +229,7 @@ fn numbers_array(numbers: impl Iterator<Item = u64>) -> Expr {
 
 /// The keys of `GROUP BY ALL`.
 fn parts_without_aggregates(expr: &Expr, scope: &Scope) -> Vec<Expr> {
-    match scope.reads(expr, |pending| !matches!(pending, Pending::Unnest(_))) {
+    match scope.reads_aggregate_or_window(expr) {
         true => expr.children().flat_map(|child| parts_without_aggregates(child, scope)).collect(),
         false => expr.as_constant().is_none().then(|| expr.clone()).into_iter().collect(),
     }

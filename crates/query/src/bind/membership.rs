@@ -151,7 +151,7 @@ impl Binder {
             .or_else(|error| if member.ty.is_string() { Ok(value.ty.clone()) } else { Err(error) })?;
         let common = common.base().clone();
         let member = self.call("assumeNotNull", vec![member])?.cast(&common, self.zone)?;
-        let plan = plan.then(Node::Project(vec![(self.ids.next(), member)]));
+        let plan = self.project(plan, [member]);
         let value = if *value.ty.base() == common {
             value
         } else {

@@ -2,8 +2,12 @@
 //!
 //! Binding is ordinary recursive code, which runs on a thread that may block: it waits for the catalog, and for scalar
 //! subqueries, whose results become constants.
+//!
+//! [`Binder`] is one type in several files. `select` takes a query's clauses in order, `expr` binds what is in them, and
+//! `scope` holds the names that they can see.
 
 mod asof;
+mod budget;
 mod calls;
 mod expr;
 mod fill;
@@ -12,23 +16,30 @@ mod grouping;
 mod join;
 mod lambda;
 mod membership;
+mod ordering;
+mod pending;
 mod projection;
+mod sample;
 mod scope;
 mod select;
+mod set_operation;
+mod surroundings;
 mod table;
+mod table_function;
 mod totals;
 mod window;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use pando_sql::{self as ast, Quantifier, Query, SetOperator};
+use pando_sql::{self as ast, Query};
 use pando_storage::Column;
 use pando_types::{Result, Settings, TimeZone, error, fail};
-use scope::Scope;
 
+use self::budget::Budget;
+use self::scope::Scope;
 use crate::exec::Env;
-use crate::plan::{Expr, Id, Ids, Join, JoinKind, Node, Plan, Slot, Window};
+use crate::plan::{Expr, Id, Ids, Node, Plan, Slot};
 use crate::{QueryContext, Table};
 
 /// Views and `WITH` can nest queries more deeply than the text does.
@@ -59,7 +70,7 @@ pub(crate) struct Binder {
     /// What the enclosing queries' `WITH` clauses define, outermost first.
     with: Vec<ast::With>,
     query_depth: usize,
-    budget: expr::Budget,
+    budget: Budget,
 }
 
 impl Binder {
@@ -68,7 +79,7 @@ impl Binder {
         Self {
             env: Some(env.clone()),
             ids: env.ids.clone(),
-            budget: expr::Budget::new(&settings),
+            budget: Budget::new(&settings),
             database,
             settings,
             inserted,
@@ -89,7 +100,7 @@ impl Binder {
             inserted: None,
             with: Vec::new(),
             query_depth: 0,
-            budget: expr::Budget::new(&Settings::default()),
+            budget: Budget::new(&Settings::default()),
         }
     }
 
@@ -142,83 +153,6 @@ impl Binder {
         bound.map(|Bound { plan, names }| Bound { plan: totals::without(plan), names })
     }
 
-    fn set_operation(
-        &mut self,
-        operator: SetOperator,
-        quantifier: Option<Quantifier>,
-        operands: &[Query],
-    ) -> Result<Bound> {
-        if operator == SetOperator::Union && quantifier.is_none() {
-            fail!(SYNTAX_ERROR, "UNION needs ALL or DISTINCT");
-        }
-        let Bound { plan, names } = self.query(&operands[0])?;
-        self.with.extend(operands[0].first_select().with.iter().cloned());
-        let mut plans = vec![plan];
-        for operand in &operands[1..] {
-            plans.push(self.query(operand)?.plan);
-        }
-        let outputs: Vec<_> = plans.iter().map(Plan::outputs).collect();
-        if outputs.iter().any(|columns| columns.len() != names.len()) {
-            fail!(
-                UNION_ALL_RESULT_STRUCTURES_MISMATCH,
-                "The queries of a set operation have different numbers of columns"
-            );
-        }
-        let common = |index: usize| pando_functions::supertype(outputs.iter().map(|columns| &columns[index].ty));
-        let types = (0..names.len()).map(common).collect::<Result<Vec<_>>>()?;
-        let convert = |(plan, columns): (Plan, &Vec<Slot>)| {
-            let exprs =
-                columns.iter().zip(&types).map(|(slot, ty)| Ok((self.ids.next(), slot.expr().cast(ty, self.zone)?)));
-            Ok(plan.then(Node::Project(exprs.collect::<Result<_>>()?)))
-        };
-        let mut plans = plans.into_iter().zip(&outputs).map(convert).collect::<Result<Vec<_>>>()?;
-        let plan = match operator {
-            SetOperator::Union => {
-                Plan { node: Node::Union(types.into_iter().map(|ty| self.ids.slot(ty)).collect()), inputs: plans }
-            }
-            _ => {
-                let (first, kind) =
-                    (plans.remove(0), if operator == SetOperator::Intersect { JoinKind::Semi } else { JoinKind::Anti });
-                plans.into_iter().try_fold(first, |left, right| {
-                    self.rows_found_in(left, right, kind, quantifier != Some(Quantifier::Distinct))
-                })?
-            }
-        };
-        let keys = plan.outputs();
-        Ok(Bound {
-            names,
-            plan: if quantifier == Some(Quantifier::Distinct) {
-                plan.then(Node::Aggregate { keys, calls: Vec::new() })
-            } else {
-                plan
-            },
-        })
-    }
-
-    /// If `one_for_one`, each copy of a row on the right answers for one copy on the left.
-    fn rows_found_in(&self, left: Plan, right: Plan, kind: JoinKind, one_for_one: bool) -> Result<Plan> {
-        // Inside a tuple, NULL equals NULL, as these operations want.
-        let keyed = |mut plan: Plan| -> Result<(Plan, Slot)> {
-            if one_for_one {
-                let call =
-                    scope::CallOf { function: "rownumber".into(), parameters: Vec::new(), arguments: Vec::new() };
-                let calls = vec![(
-                    self.planned_call(call, self.ids.slot(pando_types::DataType::UInt64), &mut Vec::new()),
-                    window::WHOLE_PARTITION,
-                )];
-                let window = Window { partition_by: plan.outputs(), order_by: Vec::new(), calls };
-                plan = plan.then(Node::Window(window));
-            }
-            let row = self.call("tuple", plan.outputs().iter().map(Slot::expr).collect())?;
-            let key = self.ids.slot(row.ty.clone());
-            Ok((plan.extend(vec![(key.id, row)]), key))
-        };
-        let columns = left.outputs();
-        let ((left, left_key), (right, right_key)) = (keyed(left)?, keyed(right)?);
-        let join = Join { kind, keys: vec![(left_key, right_key)], residual: Vec::new(), global: true };
-        Ok(Plan { node: Node::Join(join), inputs: vec![left, right] }.select(&columns))
-    }
-
     fn env(&self) -> Result<&Arc<Env>> {
         self.env.as_ref().ok_or_else(|| {
             error!(NOT_IMPLEMENTED, "A table's own expressions cannot read other tables or the server's state")
@@ -257,6 +191,11 @@ impl Binder {
         (plan.extend(computed), slots)
     }
 
+    /// `plan` with only new columns, which hold `exprs`.
+    fn project(&self, plan: Plan, exprs: impl IntoIterator<Item = Expr>) -> Plan {
+        plan.then(Node::Project(exprs.into_iter().map(|expr| (self.ids.next(), expr)).collect()))
+    }
+
     /// The value of an expression that reads no column.
     pub fn constant(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let mut scope = Scope::default();
@@ -278,7 +217,7 @@ impl Binder {
             columns: Vec::new(),
             batch: crate::batch::Batch { columns: Vec::new(), rows: 1 },
         });
-        let batch = self.env()?.run_to_batch(one_row.then(Node::Project(vec![(self.ids.next(), expr.clone())])))?;
+        let batch = self.env()?.run_to_batch(self.project(one_row, [expr.clone()]))?;
         Ok(Expr::constant(expr.ty, pando_types::Value::from_array(&batch.columns[0], 0)))
     }
 }

@@ -238,6 +238,10 @@ impl Scope {
         self.pending.iter().any(|(slot, pending)| needed.contains(&slot.id) && test(pending))
     }
 
+    pub fn reads_aggregate_or_window(&self, expr: &Expr) -> bool {
+        self.reads(expr, |pending| !matches!(pending, Pending::Unnest(_)))
+    }
+
     /// `columns`, and all that the pending calls among them read.
     pub fn needed_by(&self, mut columns: BTreeSet<Id>) -> BTreeSet<Id> {
         for (slot, pending) in self.pending.iter().rev() {

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use pando_sql::{Query, Sample, TableFunction, TableName, TableRef, TableSource, With};
+use pando_sql::{Query, TableName, TableRef, TableSource, With};
 use pando_storage::{Column, MergeRule};
-use pando_types::{DataType, Field, Result, Value, error, fail, text};
+use pando_types::{DataType, Result, error, fail};
 
 use super::expr::located;
 use super::scope::{Definition, Scope, ScopeColumn, Shown};
@@ -13,20 +13,6 @@ use crate::batch::Batch;
 use crate::plan::{Expr, Node, Plan, Scan, Slot};
 use crate::settings::FINAL;
 use crate::{Source, Table};
-
-/// The shares of `SAMPLE` are counted in parts of this, which the usual denominators divide.
-const WHOLE: u128 = 720_720 * 1_000_000_000_000;
-
-fn share(written: &pando_sql::Expr) -> Result<u128> {
-    let billionths =
-        |number: &pando_sql::Expr| text::parse_decimal(number.to_string().as_bytes(), 18, 9).ok()?.try_into().ok();
-    let (above, below): (Option<u128>, _) = match written.as_call("divide") {
-        Some([above, below]) => (billionths(above), billionths(below)),
-        _ => (billionths(written), Some(1_000_000_000)),
-    };
-    let share = above.zip(below).and_then(|(above, below)| (above * WHOLE).checked_div(below));
-    share.ok_or_else(|| error!(BAD_ARGUMENTS, "SAMPLE takes a number, or a ratio of two, and not {written}"))
-}
 
 /// A plan, and the columns by which a query knows its rows.
 pub(super) struct Relation {
@@ -47,37 +33,6 @@ impl Binder {
         relation.and_then(sampled).map_err(|error| located(error, table.position))
     }
 
-    /// Keeps the rows whose sampling key lies in a share of its type's range.
-    fn sample(&mut self, Relation { plan, columns }: Relation, sample: &Sample) -> Result<Relation> {
-        let source = match &plan.node {
-            Node::Scan(Scan { source: Some(Source::Distributed(on_shards)), .. }) => {
-                Some(self.pinned_table(&on_shards.table)?.source)
-            }
-            Node::Scan(scan) => scan.source.clone(),
-            _ => None,
-        };
-        let Some(key) =
-            source.and_then(
-                |source| if let Source::Parts(parts) = source { parts.schema().sampling_key.clone() } else { None },
-            )
-        else {
-            fail!(NOT_IMPLEMENTED, "SAMPLE needs a table that has SAMPLE BY")
-        };
-        let key = self.row_expr(&pando_sql::parse_expression(key)?, &mut Scope::of(columns.clone()))?;
-        let (size, offset) = (share(&sample.size)?, sample.offset.as_ref().map_or(Ok(0), share)?);
-        if !key.ty.is_unsigned() || size > WHOLE {
-            fail!(NOT_IMPLEMENTED, "SAMPLE takes a share from 0 to 1, of a key that is an unsigned integer");
-        }
-        let (bits, mut conditions) = (8 * key.ty.width().unwrap_or(8), Vec::new());
-        for (test, edge) in [("greaterOrEquals", offset), ("less", offset + size)] {
-            if size > 0 && (edge < WHOLE || test != "less") {
-                let edge = ((edge.min(WHOLE) << bits) / WHOLE).min(u64::MAX.into()) as u64;
-                conditions.push(self.call(test, vec![key.clone(), Expr::constant(DataType::UInt64, edge)])?);
-            }
-        }
-        Ok(Relation { plan: plan.filter(conditions), columns })
-    }
-
     /// What a query without `FROM` reads.
     pub(super) fn one_row(&self, qualifiers: Vec<Vec<String>>) -> Result<Relation> {
         if let Ok(env) = self.env()
@@ -90,11 +45,6 @@ impl Binder {
             batch: Batch::defaults([&DataType::UInt8], 1)?,
         };
         Ok(relation_of(Bound { plan: node.into(), names: vec!["dummy".into()] }, qualifiers))
-    }
-
-    fn numbers(&self, start: u64, count: Option<u64>, step: u64, qualifiers: Vec<Vec<String>>) -> Relation {
-        let plan = Node::Numbers { column: self.ids.slot(DataType::UInt64), start, count, step }.into();
-        relation_of(Bound { plan, names: vec!["number".into()] }, qualifiers)
     }
 
     fn named_table(&mut self, name: &TableName, is_final: bool, mut qualifiers: Vec<Vec<String>>) -> Result<Relation> {
@@ -122,7 +72,7 @@ impl Binder {
     }
 
     /// Pinning a table's parts makes this replica catch up, which may bring an `ALTER` that the lookup did not see.
-    fn pinned_table(&self, name: &TableName) -> Result<Table> {
+    pub(super) fn pinned_table(&self, name: &TableName) -> Result<Table> {
         let (env, context) = (self.env()?, self.context()?);
         let mut table = env.wait_for(context.catalog.table(name, &context))?;
         if let Source::Parts(parts) = &table.source
@@ -137,82 +87,6 @@ impl Binder {
             }
         }
         Ok(table)
-    }
-
-    fn table_function(
-        &mut self,
-        call: &TableFunction,
-        is_final: bool,
-        qualifiers: Vec<Vec<String>>,
-    ) -> Result<Relation> {
-        match (call.name.to_ascii_lowercase().as_str(), call.arguments.as_slice()) {
-            ("view", [pando_sql::Expr { kind: pando_sql::ExprKind::Subquery(query), .. }]) => {
-                Ok(relation_of(self.query(query)?, qualifiers))
-            }
-            ("values", [_, ..]) => self.values(call, qualifiers),
-            ("numbers" | "numbers_mt", arguments) => {
-                let numbers =
-                    arguments.iter().map(|argument| Ok(self.constant(argument)?.as_constant().and_then(whole_number)));
-                match numbers.collect::<Result<Option<Vec<_>>>>()?.as_deref() {
-                    Some([]) => Ok(self.numbers(0, None, 1, qualifiers)),
-                    Some(&[count]) => Ok(self.numbers(0, Some(count), 1, qualifiers)),
-                    Some(&[start, count]) => Ok(self.numbers(start, Some(count), 1, qualifiers)),
-                    Some(&[start, span, step]) if step > 0 => {
-                        Ok(self.numbers(start, Some(span.div_ceil(step)), step, qualifiers))
-                    }
-                    _ => fail!(
-                        BAD_ARGUMENTS,
-                        "numbers takes a count, or a start, a count and optionally a step, all whole and not negative"
-                    ),
-                }
-            }
-            _ => {
-                let context = self.context()?;
-                let table = self.env()?.wait_for(context.catalog.table_function(call, &context))?;
-                self.read(table, is_final, qualifiers)
-            }
-        }
-    }
-
-    /// `values('a Int8, b String', (1, 'x'), …)`, where the structure may be left out.
-    fn values(&mut self, call: &TableFunction, qualifiers: Vec<Vec<String>>) -> Result<Relation> {
-        let structure = call.arguments[0].as_str().and_then(|text| match format!("Tuple({text})").parse() {
-            Ok(DataType::Tuple(fields))
-                if call.arguments.len() > 1 && fields.iter().all(|field| !field.name.is_empty()) =>
-            {
-                Some(fields)
-            }
-            _ => None,
-        });
-        let row = |row: &pando_sql::Expr| {
-            row.tuple_members().iter().map(|member| self.constant(member)).collect::<Result<Vec<_>>>()
-        };
-        let rows = call.arguments.iter().skip(structure.is_some().into()).map(row).collect::<Result<Vec<_>>>()?;
-        let width = structure.as_ref().map_or(rows[0].len(), Vec::len);
-        if rows.iter().any(|row| row.len() != width) {
-            fail!(BAD_ARGUMENTS, "Each row of values must have {width} members");
-        }
-        let inferred = |index: usize| {
-            Ok(Field::new(
-                format!("c{}", index + 1),
-                pando_functions::supertype(rows.iter().map(|row| &row[index].ty))?,
-            ))
-        };
-        let fields = structure.map_or_else(|| (0..width).map(inferred).collect::<Result<_>>(), Ok)?;
-        let column = |(index, field): (usize, &Field)| {
-            let value = |row: &Vec<Expr>| {
-                let cast = if field.ty.is_integer() { "accurateCast" } else { "CAST" };
-                Ok(self
-                    .evaluated(self.call(cast, vec![row[index].clone(), Expr::string(&field.ty.to_string())])?)?
-                    .argument()
-                    .constant
-                    .unwrap_or(Value::Null))
-            };
-            Value::to_array(&field.ty, &rows.iter().map(value).collect::<Result<Vec<_>>>()?)
-        };
-        let batch = Batch { columns: fields.iter().enumerate().map(column).collect::<Result<_>>()?, rows: rows.len() };
-        let (names, columns) = fields.into_iter().map(|field| (field.name, self.ids.slot(field.ty))).unzip();
-        Ok(relation_of(Bound { plan: Node::Values { columns, batch }.into(), names }, qualifiers))
     }
 
     /// The scope of a table's columns, and the ids given to the stored ones.
@@ -233,7 +107,7 @@ impl Binder {
         (Scope::of(columns.iter().map(column).collect()), stored)
     }
 
-    fn read(&mut self, table: Table, is_final: bool, qualifiers: Vec<Vec<String>>) -> Result<Relation> {
+    pub(super) fn read(&mut self, table: Table, is_final: bool, qualifiers: Vec<Vec<String>>) -> Result<Relation> {
         let text = DataType::LowCardinality(Box::new(DataType::String));
         let (mut virtuals, mut is_final) = (Vec::new(), is_final || self.settings.get(FINAL));
         match &table.source {
@@ -293,9 +167,9 @@ impl Binder {
         let column = |column: &Column| {
             let missing = || error!(THERE_IS_NO_COLUMN, "The view's query no longer gives the column {}", column.name);
             let index = names.iter().position(|name| *name == column.name).ok_or_else(missing)?;
-            Ok((self.ids.next(), outputs[index].expr().cast(&column.ty, self.zone)?))
+            outputs[index].expr().cast(&column.ty, self.zone)
         };
-        let plan = plan.then(Node::Project(table.columns.iter().map(column).collect::<Result<_>>()?));
+        let plan = self.project(plan, table.columns.iter().map(column).collect::<Result<Vec<_>>>()?);
         let names = table.columns.iter().map(|column| column.name.clone()).collect();
         let mut relation = relation_of(Bound { plan, names }, qualifiers);
         for (column, _) in
@@ -335,12 +209,7 @@ impl Binder {
     }
 }
 
-/// A count, which may be written as `1e6`.
-pub(super) fn whole_number(value: &Value) -> Option<u64> {
-    value.as_u64().or(value.as_f64().filter(|x| *x >= 0.0 && x.fract() == 0.0).map(|x| x as u64))
-}
-
-fn relation_of(Bound { plan, names }: Bound, qualifiers: Vec<Vec<String>>) -> Relation {
+pub(super) fn relation_of(Bound { plan, names }: Bound, qualifiers: Vec<Vec<String>>) -> Relation {
     let qualifiers = Rc::from(qualifiers);
     let column = |(name, slot): (&String, Slot)| ScopeColumn::new(&qualifiers, name, slot.expr(), Shown::Always);
     Relation { columns: names.iter().zip(plan.outputs()).map(column).collect(), plan }

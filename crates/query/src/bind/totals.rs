@@ -1,10 +1,61 @@
-//! Carries the row of `WITH TOTALS` out to the query's result.
+//! Binds `WITH TOTALS`, and carries its row out to the query's result.
 
 use std::collections::HashMap;
 
-use pando_types::{Result, fail};
+use pando_types::{DataType, Result, fail};
 
-use crate::plan::{Expr, Node, Plan, Slot};
+use super::Binder;
+use super::expr::default_of;
+use super::scope::{CallOf, Scope};
+use super::select::Late;
+use crate::plan::{AggregateCall, Expr, Node, Plan, Slot};
+
+impl Binder {
+    /// Adds a `-State` twin of each call, and returns the calls that merge those into totals.
+    pub(super) fn add_state_twins(&self, calls: &mut Vec<(Slot, CallOf)>) -> Result<Vec<AggregateCall>> {
+        let mut merges = Vec::new();
+        for (output, call) in calls.clone() {
+            let twin = CallOf { function: format!("{}State", call.function), ..call.clone() };
+            let states = self.ids.slot(twin.resolve()?.result_type().clone());
+            let merge = CallOf {
+                function: format!("{}Merge", call.function),
+                parameters: call.parameters,
+                arguments: vec![states.expr()],
+            };
+            merges.push(self.planned_call(merge, output, &mut Vec::new()));
+            calls.push((states, twin));
+        }
+        Ok(merges)
+    }
+
+    /// Totals cover the groups that pass `HAVING`. Their outputs are settled once the whole query is bound.
+    pub(super) fn totals(
+        &mut self,
+        plan: Plan,
+        mut calls: Vec<AggregateCall>,
+        keys: &[Slot],
+        has_sets: bool,
+        late: &mut Late,
+        scope: &mut Scope,
+    ) -> Result<Plan> {
+        if has_sets && !late.having.is_empty() {
+            fail!(NOT_IMPLEMENTED, "WITH TOTALS and HAVING cannot both go with ROLLUP, CUBE or GROUPING SETS");
+        }
+        let mut plan = self.filtered(plan, std::mem::take(&mut late.having), scope)?;
+        if let Some(set_number) = keys.last().filter(|_| has_sets) {
+            let first_set;
+            (plan, first_set) = self.with_columns(
+                plan,
+                [self.call("equals", vec![set_number.expr(), Expr::constant(DataType::UInt8, 1u8)])?],
+            );
+            for call in &mut calls {
+                call.function.push_str("If");
+                call.arguments.extend(first_set.iter().cloned());
+            }
+        }
+        Ok(plan.then(Node::Totals { calls, outputs: Vec::new() }))
+    }
+}
 
 pub(super) fn are_in(plan: &Plan) -> bool {
     matches!(plan.node, Node::Totals { .. }) || plan.inputs.iter().any(are_in)
@@ -28,8 +79,7 @@ fn descend(Plan { node, inputs }: &mut Plan, wanted: Vec<Expr>) -> Result<()> {
     let wanted = match node {
         Node::Totals { calls, outputs } => {
             let keys = inputs[0].outputs().into_iter().filter(|slot| calls.iter().all(|call| call.output != *slot));
-            *outputs =
-                lowered(keys.map(|slot| (slot.id, Expr::constant(slot.ty.clone(), slot.ty.default_value()))).collect());
+            *outputs = lowered(keys.map(|slot| (slot.id, default_of(&slot.ty))).collect());
             return Ok(());
         }
         Node::Project(exprs) => lowered(exprs.iter().cloned().collect()),

@@ -1,11 +1,12 @@
-//! Binds window functions, and plans them and `arrayJoin` where they are first needed.
+//! Binds window functions, with their windows and frames.
 
 use pando_sql::{self as ast, FrameBound, FrameUnits};
 use pando_types::{DataType, Result, Value, error, fail};
 
 use super::Binder;
+use super::expr::default_of;
 use super::scope::{CallOf, Pending, Scope};
-use crate::plan::{Expr, Frame, Node, Plan, Window};
+use crate::plan::{Expr, Frame};
 
 pub(super) const WHOLE_PARTITION: Frame = Frame { rows: true, start: None, end: None };
 
@@ -65,7 +66,7 @@ impl Binder {
         if !offset.ty.is_integer() {
             fail!(BAD_ARGUMENTS, "The offset of {} must be an integer", call.function);
         }
-        let default = given.next().unwrap_or(Expr::constant(ty.clone(), ty.default_value()));
+        let default = given.next().unwrap_or(default_of(&ty));
         let ty = pando_functions::supertype([&ty, &default.ty])?;
         call.arguments[0] = call.arguments[0].clone().cast(&ty, self.zone)?;
         call.arguments.extend([offset.cast(&DataType::Int64, self.zone)?, default.cast(&ty, self.zone)?]);
@@ -101,49 +102,6 @@ impl Binder {
             fail!(BAD_ARGUMENTS, "A frame cannot start after its end");
         }
         Ok(Frame { rows: frame.units == FrameUnits::Rows, start, end })
-    }
-
-    /// Adds the operators for the window functions and `arrayJoin`s that `exprs` read.
-    pub(super) fn plan_pending<'a>(
-        &mut self,
-        mut plan: Plan,
-        exprs: impl IntoIterator<Item = &'a Expr>,
-        scope: &mut Scope,
-    ) -> Result<Plan> {
-        let needed = scope.needed_by(exprs.into_iter().flat_map(Expr::columns).collect());
-        let mut due: Vec<_> = scope.pending.extract_if(.., |(slot, _)| needed.contains(&slot.id)).collect();
-        while let Some((slot, first)) = due.first().cloned() {
-            match &first {
-                Pending::Unnest(array) => {
-                    let arrays;
-                    (plan, arrays) = self.with_columns(plan, [array.clone()]);
-                    plan = plan.then(Node::Unnest { arrays: vec![(arrays[0].clone(), slot)], left: false });
-                    due.remove(0);
-                }
-                Pending::Window { partition_by, order_by, .. } => {
-                    // Calls over the same window share one sort, unless they wait for another pending call.
-                    let waiting: Vec<_> = due.iter().map(|(slot, _)| slot.id).collect();
-                    let shares_it = |(_, other): &mut (_, Pending)| {
-                        matches!(other, Pending::Window { partition_by: by, order_by: order, .. } if by == partition_by && order == order_by)
-                            && !other.columns().iter().any(|id| waiting.contains(id))
-                    };
-                    let (mut computed, mut calls) = (Vec::new(), Vec::new());
-                    for (output, pending) in due.extract_if(.., shares_it) {
-                        if let Pending::Window { call, frame, .. } = pending {
-                            calls.push((self.planned_call(call, output, &mut computed), frame));
-                        }
-                    }
-                    let partition_by = self.slots_for(partition_by.iter().cloned(), &mut computed);
-                    let keys;
-                    (plan, keys) = self.sort_keys(plan.extend(computed), order_by.clone());
-                    plan = plan.then(Node::Window(Window { partition_by, order_by: keys, calls }));
-                }
-                Pending::Aggregate(_) | Pending::Grouping(_) => {
-                    fail!(ILLEGAL_AGGREGATION, "An aggregate function cannot be used here")
-                }
-            }
-        }
-        Ok(plan)
     }
 }
 

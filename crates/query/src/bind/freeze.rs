@@ -85,6 +85,7 @@ fn typed_literal(ty: &DataType, value: &Value) -> ast::Expr {
             DataType::DateTime64 { scale, .. } => DataType::DateTime64 { scale: *scale, zone: Some(TimeZone::UTC) },
             DataType::Nullable(inner) => in_utc(inner).nullable(),
             DataType::Array(element) => DataType::array(in_utc(element)),
+            DataType::Map(key, mapped) => DataType::Map(Box::new(in_utc(key)), Box::new(in_utc(mapped))),
             DataType::Tuple(elements) => DataType::tuple(elements.iter().map(|element| in_utc(&element.ty))),
             other => other.clone(),
         }

@@ -135,11 +135,12 @@ impl Binder {
                 let keys = self.keys(keys, outputs, scope)?;
                 (0..=keys.len()).rev().map(|count| keys[..count].to_vec()).collect()
             }
-            Some(GroupBy::Cube(keys)) if keys.len() > MAX_CUBE_KEYS => {
-                fail!(LIMIT_EXCEEDED, "CUBE takes at most {MAX_CUBE_KEYS} keys")
-            }
             Some(GroupBy::Cube(keys)) => {
+                // They are counted once they are bound, since a `*` stands for many.
                 let keys = self.keys(keys, outputs, scope)?;
+                if keys.len() > MAX_CUBE_KEYS {
+                    fail!(LIMIT_EXCEEDED, "CUBE takes at most {MAX_CUBE_KEYS} keys");
+                }
                 let subset = |left_out: usize| {
                     keys.iter()
                         .rev()

@@ -21,7 +21,7 @@ use crate::tables::RandomTable;
 const PARTS: usize = 3;
 
 pub struct Engines {
-    ours: Engine,
+    pub ours: Engine,
     catalog: Arc<Tables>,
     tables: Vec<RandomTable>,
 }
@@ -59,10 +59,15 @@ impl Engines {
     }
 
     pub async fn select(&self, sql: &str, memory_limit: usize) -> Result<RecordBatch> {
+        let result = self.ours.select(&pando_sql::parse_query(sql)?, self.context(memory_limit)).await?;
+        Ok(concat_batches(&arrow_schema(&result.fields), &result.batches.try_collect::<Vec<_>>().await?)?)
+    }
+
+    pub fn context(&self, memory_limit: usize) -> QueryContext {
         let mut settings = Settings::default();
         settings.set("join_use_nulls", "1");
         settings.set("max_memory_usage", memory_limit.to_string());
-        let context = QueryContext {
+        QueryContext {
             catalog: self.catalog.clone(),
             query_id: String::new(),
             user: String::new(),
@@ -71,9 +76,7 @@ impl Engines {
             zone: TimeZone::UTC,
             progress: Arc::default(),
             inserted: None,
-        };
-        let result = self.ours.select(&pando_sql::parse_query(sql)?, context).await?;
-        Ok(concat_batches(&arrow_schema(&result.fields), &result.batches.try_collect::<Vec<_>>().await?)?)
+        }
     }
 }
 

@@ -75,7 +75,7 @@ def at_size(race: Race, rows: int, cases: dict[str, Case]) -> None:
 
 
 def main() -> None:
-    race = Race(__doc__)
+    race = Race(__doc__, millions=10)
     for size, rows in race.sizes.items():
         cases = {f"{size} {name}": case for name, case in CASES.items() if race.wants(f"{size} {name}")}
         if cases:

@@ -88,4 +88,4 @@ def main(engine: str, limit_mb: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 512))
+    sys.exit(not main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 256))

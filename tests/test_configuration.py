@@ -86,6 +86,17 @@ def test_a_mistake_or_clickhouses_folder_keeps_the_server_from_starting():
         assert "Point <path> at an empty one" in refusal_to_start(node)
 
 
+def test_a_server_without_a_native_port_does_not_pass_off_another_as_one():
+    with Cluster(size=1) as single:
+        (node,) = single.nodes
+        assert node.query("SELECT tcpPort()") == str(node.tcp_port)
+        node.kill()
+        node.configure("config.d/http_only.xml", '<tcp_port remove="1"/>')
+        node.start()
+        with pytest.raises(QueryError, match="no tcp_port"):
+            node.query("SELECT tcpPort()")
+
+
 def test_zookeepers_root_and_identity_keep_others_out():
     three = Cluster(size=3)
     first, second, outsider = three.nodes

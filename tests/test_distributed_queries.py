@@ -178,3 +178,14 @@ def test_rows_are_filtered_before_they_are_shuffled_to_meet_a_set(cluster, t):
     assert node.query(sql, max_bytes_to_broadcast=0) == "50"
     steps = node.query(f"EXPLAIN ANALYZE {sql}", max_bytes_to_broadcast=0)
     assert sum(map(int, re.findall(r"Received +\[(\d+) rows", steps))) == 1000 + 100, steps
+
+
+@pytest.mark.parametrize("tested", [1000, 2_400_000])
+def test_a_shuffled_set_gives_the_same_rows_whether_few_or_many_are_tested(cluster, t, tested):
+    create_sharded(cluster.nodes[0], t, columns="(id UInt32)")
+    cluster.nodes[0].query(f"INSERT INTO {t}_all SELECT number FROM numbers(2400000)")
+    members = f"(SELECT id * 3 FROM {t}_all WHERE id % 2 = 0)"
+    counts = f"SELECT count() FROM {t}_all WHERE id < {tested} AND id {{}} {members}"
+    found, others = (cluster.nodes[0].query(counts.format(test), max_bytes_to_broadcast=0) for test in ("IN", "NOT IN"))
+    multiples = len(range(0, tested, 6))
+    assert (int(found), int(others)) == (multiples, tested - multiples)

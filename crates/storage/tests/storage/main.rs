@@ -5,6 +5,7 @@ mod durability;
 mod encoding;
 mod engines;
 mod fixture;
+mod masks;
 mod merges;
 mod mutations;
 mod pruning;

@@ -196,3 +196,18 @@ fn a_skip_index_follows_an_update() {
     table.rewrite();
     assert_eq!(granules(&table, &predicate), 2);
 }
+
+#[test]
+fn statistics_of_strings_stay_true_and_close_when_rows_are_deleted() {
+    let mut table = Table::new(with_setting(schema("k UInt32, s String", &["k"]), "index_granularity", 100));
+    let text = |k: u32| format!("{:03}", k / 100);
+    table.insert(&(0..10_000).map(|k| vec![k.into(), text(k).into()]).collect_vec());
+    table.log_mutation(0, vec![Command::Delete { condition: "k % 70 = 0".into() }]);
+    table.rewrite();
+    for k in (0..10_000).step_by(100) {
+        let wanted = on("s", equals(text(k)));
+        assert!(granules(&table, &wanted) <= 4);
+        let found = table.scan(&wanted, false).unwrap().into_iter().filter(|row| row[1] == text(k).into());
+        assert_eq!(found.count(), (k..k + 100).filter(|k| k % 70 > 0).count());
+    }
+}

@@ -176,6 +176,8 @@ def test_the_password_in_remote_is_used_and_never_shown(nodes, t):
     "statement",
     [
         "SELECT * FROM remote('{address}', {source}, 'courier', '{password}')",
+        "SELECT * FROM REMOTE ('{address}', system, one, 'courier', '{password}')",
+        "SELECT * FROM `remote` /* here */ ('{address}', concat('sys', 'tem'), one, 'courier', '{password}')",
         "SHOW TABLES WHERE name IN (SELECT toString(dummy) FROM {source})",
         "KILL QUERY WHERE query_id IN (SELECT toString(dummy) FROM {source})",
     ],

@@ -199,6 +199,9 @@ def test_a_temporary_table_belongs_to_its_session(node, run):
     assert run("CREATE TEMPORARY TABLE a AS SELECT 1 AS n", "INSERT INTO a VALUES (2)", "SELECT sum(n) FROM a") == "3"
     with pytest.raises(QueryError, match="Code: 60"):
         node.query("SELECT * FROM a")
+    with pytest.raises(QueryError, match="Code: 60"):
+        run("DROP TABLE a, missing")
+    assert run("SELECT count() FROM a") == "2"
 
 
 def test_a_query_ends_when_it_is_killed_or_out_of_time(node):

@@ -5,6 +5,7 @@ use pando_sql::{ExprKind, TableFunction, TableRef, TableSource, VisitMut};
 use pando_types::Result;
 
 pub const HIDDEN: &str = "[HIDDEN]";
+const FUNCTIONS: [&str; 2] = ["remote", "remotesecure"];
 
 #[derive(Default)]
 struct Hider {
@@ -13,10 +14,14 @@ struct Hider {
 
 impl Hider {
     fn hide_in_call(&mut self, name: &str, arguments: &mut [Expr]) {
-        if matches!(name, "remote" | "remoteSecure") {
-            let user = crate::tables::arguments_naming_table(arguments) + 1;
-            if let Some(password) = arguments.get_mut(user + 1) {
-                *password = Expr::string(HIDDEN);
+        // A call that is wrong in its spelling or its arguments fails, but is logged all the same.
+        if !FUNCTIONS.iter().any(|function| name.eq_ignore_ascii_case(function)) {
+            return;
+        }
+        let password = crate::tables::arguments_naming_table(arguments) + 2;
+        for (place, argument) in arguments.iter_mut().enumerate().skip(password) {
+            if place == password || argument.as_str().is_some() {
+                *argument = Expr::string(HIDDEN);
                 self.found = true;
             }
         }
@@ -92,7 +97,12 @@ pub fn hide_passwords_in(query: &Query) -> Query {
     hidden
 }
 
-/// Whether stored text, which is not always SQL, might hold a password.
+/// Whether text, which is not always SQL, might hold a password.
 pub fn may_hold_password(text: &str) -> bool {
-    text.contains("remote(") || text.contains("remoteSecure(")
+    let text = text.to_ascii_lowercase();
+    let may_be_call = |after: &str| {
+        let after = after.trim_start_matches(['`', '"']).trim_start();
+        ["(", "/*", "--", "#"].iter().any(|next| after.starts_with(next))
+    };
+    FUNCTIONS.iter().any(|function| text.split(function).skip(1).any(may_be_call))
 }

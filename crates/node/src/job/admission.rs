@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::Job;
 use crate::insert::Completer;
 use crate::processes::{Process, Tally};
-use crate::secrets::hide_passwords;
+use crate::secrets::{hide_passwords, may_hold_password};
 use crate::settings::{ALLOW_DDL, MAX_PARSER_DEPTH, MAX_QUERY_SIZE, READONLY, SESSION_TIMEZONE};
 use crate::tables::Scope;
 use crate::{Node, Session, settings};
@@ -91,7 +91,7 @@ impl Session {
         }
         check_allowed(&statement, &context.settings, request.read_only)?;
 
-        let hidden = text.contains("remote").then(|| hide_passwords(&statement)).flatten();
+        let hidden = may_hold_password(text).then(|| hide_passwords(&statement)).flatten();
         let process = Process {
             query_id: context.query_id.clone(),
             user: context.user.clone(),

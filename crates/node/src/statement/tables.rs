@@ -57,14 +57,14 @@ impl Job {
         only_temporary: bool,
         only_views: bool,
     ) -> Result<()> {
-        let mut edit = self.node.catalog.edit().await;
+        let (mut edit, mut temporary) = (self.node.catalog.edit().await, Vec::new());
         for name in names {
             let is_view = |kind: &Kind| matches!(kind, Kind::View { .. } | Kind::MaterializedView { .. });
             if only_views && self.relation(name).is_ok_and(|relation| !is_view(&relation.definition.kind)) {
                 fail!(INCORRECT_QUERY, "{name} is a table, which DROP VIEW does not drop");
             }
             if self.session.temporary(name).is_some() {
-                self.session.state.lock().temporary.remove(&name.table);
+                temporary.push(&name.table);
                 continue;
             }
             let name = self.qualify(name)?;
@@ -74,7 +74,9 @@ impl Job {
                 found => return found.and(Err(error!(UNKNOWN_TABLE, "There is no temporary table {}", name.table))),
             }
         }
-        self.commit(edit).await
+        self.commit(edit).await?;
+        self.session.state.lock().temporary.retain(|name, _| !temporary.contains(&name));
+        Ok(())
     }
 
     pub(super) async fn detach(&self, name: &TableName, if_exists: bool, permanently: bool) -> Result<()> {

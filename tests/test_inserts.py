@@ -301,3 +301,10 @@ def test_an_ephemeral_column_reaches_the_shards(cluster, t):
     rows = b'{"id": 0, "raw": "a"} {"id": 1, "raw": "b"} {"id": 3}'
     node.query(f"INSERT INTO {t}_all (id, raw) FORMAT JSONEachRow", rows)
     assert node.query(f"SELECT loud FROM {t}_all ORDER BY id").split() == ["A", "B", "X"]
+
+
+def test_a_tuple_whose_csv_fields_are_all_empty_gets_its_columns_default(cluster, t):
+    node = cluster.nodes[0]
+    node.query(f"CREATE TABLE {t} (a Int8, b Tuple(Int8, Int8) DEFAULT (7, 8)) ENGINE = MergeTree ORDER BY a")
+    node.query(f"INSERT INTO {t} FORMAT CSV", b"1,,\n2,3,\n3,4,5\n")
+    assert node.query(f"SELECT b FROM {t} ORDER BY a") == "(7,8)\n(3,0)\n(4,5)"

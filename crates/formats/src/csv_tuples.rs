@@ -50,11 +50,13 @@ pub fn join_tuples(block: InputBlock, fields: &[Field]) -> Result<InputBlock> {
             let values = |field: &Field| {
                 leaf(field).map_or_else(|| default_array(&field.ty, block.rows), |leaf| Ok(leaf.values.clone()))
             };
+            // The column's own default stands in only where all of its fields are left out.
+            let omitted = Option::<Vec<_>>::from_iter(leaves.iter().filter_map(leaf).map(|leaf| leaf.omitted.clone()));
             let leaves: Vec<_> = leaves.iter().map(values).try_collect()?;
             columns.push(InputColumn {
                 field: field.clone(),
                 values: assemble(&field.ty, &mut leaves.into_iter(), block.rows)?,
-                omitted: None,
+                omitted: omitted.into_iter().flatten().reduce(|all, next| &all & &next),
             });
         }
     }

@@ -43,10 +43,9 @@ fn strings(condition: &BooleanBuffer, then: &Datum, otherwise: &Datum) -> ArrayR
     let (own, others) = (then.array.as_binary_view(), otherwise.array.as_binary_view());
     let shift = (own.data_buffers().len() as u128) << 64;
     let moved = map(others.views(), |view| if view as u32 as usize > INLINE_BYTES { view + shift } else { view });
-    let view = |(row, holds)| {
-        std::hint::select_unpredictable(holds, own.views()[then.position(row)], moved[otherwise.position(row)])
-    };
-    let views: Vec<u128> = condition.iter().enumerate().map(view).collect();
+    let mut views = if otherwise.constant { vec![moved[0]; condition.len()] } else { moved };
+    let picked = own.views().as_ref();
+    condition.set_indices().for_each(|row| views[row] = picked[then.position(row)]);
     let buffers = [own.data_buffers(), others.data_buffers()].concat();
     // SAFETY: each view is from a valid array, and those of the second name its buffers where they now stand.
     Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) })

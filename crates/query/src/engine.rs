@@ -97,7 +97,14 @@ impl Engine {
         let counter = BeforeLimit::of(&plan).map(|counter| env.before_limit.get_or_init(|| counter).rows.clone());
         let ending = Ending { totals: env.totals.clone(), rows_before_limit: counter, ..Ending::default() };
         let schema = arrow_schema(&fields);
-        let lane = lanes::merge(env.spawn(execute(plan, &env)).await?, &env);
+        let own = env.clone();
+        let start = async move {
+            let lane = lanes::merge(execute(plan, &own).await?, &own);
+            // A small result is then whole before the caller's thread is woken for it.
+            tokio::task::yield_now().await;
+            Ok(lane)
+        };
+        let lane = env.spawn(start).await?;
         let batches = lanes::holding(lane, env).map(move |batch| batch?.into_record_batch(&schema)).boxed();
         Ok(QueryResult { fields, batches, ending })
     }

@@ -32,3 +32,5 @@ SELECT number % 2 AS k, count() FROM numbers(5) GROUP BY k WITH TOTALS ORDER BY 
 SELECT number FROM numbers(10) ORDER BY number LIMIT 5 SETTINGS limit = 2, offset = 4;
 SELECT number FROM numbers(100000) ORDER BY number SETTINGS limit = 3, offset = 65535;
 SELECT formatQuerySingleLine('select a+1 as b, count() from t where x and y order by a');
+!SELECT number FROM numbers(500) LIMIT toDecimal64(2, 2);
+!SELECT count() FROM numbers(toDecimal64(2, 2));

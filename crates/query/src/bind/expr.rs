@@ -40,7 +40,8 @@ pub(super) fn default_of(ty: &DataType) -> Expr {
 }
 
 /// A count, which may be written as `1e6`.
-pub(super) fn whole_number(value: &Value) -> Option<u64> {
+pub(super) fn whole_number(count: &Expr) -> Option<u64> {
+    let value = count.as_constant().filter(|_| !count.ty.is_decimal())?;
     value.as_u64().or(value.as_f64().filter(|x| *x >= 0.0 && x.fract() == 0.0).map(|x| x as u64))
 }
 

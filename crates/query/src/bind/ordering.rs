@@ -48,7 +48,7 @@ impl Binder {
     fn count(&mut self, expr: Option<&ast::Expr>, scope: &mut Scope) -> Result<Option<usize>> {
         let Some(expr) = expr else { return Ok(None) };
         let bound = self.expr(expr, scope)?;
-        match self.evaluated(bound)?.as_constant().and_then(whole_number) {
+        match whole_number(&self.evaluated(bound)?) {
             Some(count) => Ok(Some(count as usize)),
             None => {
                 fail!(BAD_ARGUMENTS, "LIMIT and OFFSET take a whole number that is not negative ({})", expr.position)

@@ -22,8 +22,7 @@ impl Binder {
             }
             ("values", [_, ..]) => self.values(call, qualifiers),
             ("numbers" | "numbers_mt", arguments) => {
-                let numbers =
-                    arguments.iter().map(|argument| Ok(self.constant(argument)?.as_constant().and_then(whole_number)));
+                let numbers = arguments.iter().map(|argument| Ok(whole_number(&self.constant(argument)?)));
                 match numbers.collect::<Result<Option<Vec<_>>>>()?.as_deref() {
                     Some([]) => Ok(self.numbers(0, None, 1, qualifiers)),
                     Some(&[count]) => Ok(self.numbers(0, Some(count), 1, qualifiers)),

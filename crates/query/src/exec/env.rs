@@ -145,6 +145,10 @@ impl Env {
             name.map(|name| self.snapshots.lock().entry(name.clone()).or_default().clone()).unwrap_or_default();
         let (parts, context) = (parts.clone(), self.context.clone());
         let pin = || async {
+            // What pinning starts must run on the server's threads, where binding already waits.
+            if Handle::current().id() == self.server.id() {
+                return parts.snapshot(&context).await;
+            }
             AbortOnDropHandle::new(self.server.spawn(async move { parts.snapshot(&context).await }))
                 .await
                 .map_err(crashed)?

@@ -85,10 +85,15 @@ impl Members {
 /// That is never NULL, so the set's own type holds it.
 fn shuffled_input<'a>(plan: &'a Plan, set: &Arc<Set>, env: &Env) -> Result<Option<(&'a Received, Program)>> {
     let is_shuffled = set.plan.any(&|node| matches!(node, Node::Received(received) if !received.from.is_empty()));
-    let ([Plan { node: Node::Received(input), .. }], true) = (plan.inputs.as_slice(), is_shuffled) else {
-        return Ok(None);
-    };
-    let value = plan.node.tested_value(set, &input.columns).filter(|value| !value.ty.is_nullable());
+    let ([input], true) = (plan.inputs.as_slice(), is_shuffled) else { return Ok(None) };
+    let (mut input, mut value) = (input, plan.node.tested_value(set, &input.outputs()));
+    while let Node::Project(exprs) = &input.node
+        && exprs.iter().all(|(_, expr)| expr.as_column().is_some())
+    {
+        (input, value) = (&input.inputs[0], value.map(|value| value.substitute(&exprs.iter().cloned().collect())));
+    }
+    let Node::Received(input) = &input.node else { return Ok(None) };
+    let value = value.filter(|value| !value.ty.is_nullable());
     let compile = |value| Program::compile(&[value], &input.columns, &Sets::default(), env.context.zone);
     Ok(value.map(compile).transpose()?.map(|value| (input, value)))
 }
@@ -100,6 +105,7 @@ async fn narrowed(set: &Set, input: &Received, value: &Program, env: &Arc<Env>) 
     let (mut members, mut wanted) = (Members::new(set, env)?, Members::new(set, env)?);
     let (mut values, mut tested) = (rows_of(set, env).await?.fuse(), stream::select_all(input.take_lanes()?));
     let (mut waiting, mut rows, mut reservation) = (Vec::new(), 0, env.memory.reserve("the left side of IN"));
+    let (mut early, mut early_room, mut has_ended) = (Vec::new(), env.memory.reserve("the right side of IN"), false);
     let has_seen_all = loop {
         tokio::select! {
             biased;
@@ -113,13 +119,14 @@ async fn narrowed(set: &Set, input: &Received, value: &Program, env: &Arc<Env>) 
                     break false;
                 }
             }
-            batch = values.try_next() => match batch? {
+            batch = values.try_next(), if !has_ended => match batch? {
+                Some(batch) if early_room.fits(early_room.size() + batch.bytes()) => early.push(batch),
                 Some(batch) => members.add(&batch)?,
-                None => break false,
+                None => has_ended = true,
             },
         }
     };
     let taken = lanes::holding(stream::iter(waiting).map(Ok).boxed(), reservation);
     *input.lanes.lock() = [taken].into_iter().chain(tested).collect();
-    members.fill(values.boxed(), has_seen_all.then_some(&wanted.table)).await
+    members.fill(lanes::resume(early, values.boxed()), has_seen_all.then_some(&wanted.table)).await
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::RecordBatch;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 use pando_storage::Snapshot;
 use pando_types::{Error, ErrorKind, Result, TimeZone, error};
 use parking_lot::Mutex;
@@ -38,6 +38,7 @@ pub(crate) struct Resources {
 }
 
 type TableKey = (Option<String>, String);
+type Pinned = OnceCell<Result<Arc<Snapshot>>>;
 
 pub(crate) struct Env {
     pub context: QueryContext,
@@ -52,7 +53,7 @@ pub(crate) struct Env {
     /// Whether the query will run, and is not only described.
     pub reads_rows: bool,
     cancelled: CancellationToken,
-    snapshots: Mutex<HashMap<TableKey, Arc<OnceCell<Result<Snapshot>>>>>,
+    snapshots: Mutex<HashMap<TableKey, Arc<Pinned>>>,
     pub(super) sets: Mutex<HashMap<Id, Arc<KeyTable>>>,
 }
 
@@ -140,7 +141,7 @@ impl Env {
     }
 
     /// A query sees a table as it was at one moment, however often it names it.
-    pub async fn snapshot(&self, name: Option<&TableKey>, parts: &Arc<dyn PartSource>) -> Result<Snapshot> {
+    pub async fn snapshot(&self, name: Option<&TableKey>, parts: &Arc<dyn PartSource>) -> Result<Arc<Snapshot>> {
         let pinned =
             name.map(|name| self.snapshots.lock().entry(name.clone()).or_default().clone()).unwrap_or_default();
         let (parts, context) = (parts.clone(), self.context.clone());
@@ -153,6 +154,6 @@ impl Env {
                 .await
                 .map_err(crashed)?
         };
-        pinned.get_or_init(pin).await.clone()
+        pinned.get_or_init(|| pin().map_ok(Arc::new)).await.clone()
     }
 }

@@ -33,8 +33,12 @@ pub(crate) fn prune(source: &Source, predicate: &Predicate, trust: Trust) -> Res
     if granules == 0 || matches!(predicate, Predicate::And(none) if none.is_empty()) {
         return Ok(vec![true; granules]);
     }
-    let mut wanted = vec![false; granules];
-    Pruner { source, predicate, trust }.descend(0..granules, &mut wanted);
+    let (mut wanted, pruner) = (vec![false; granules], Pruner { source, predicate, trust });
+    // Among many partitions most parts go here, without a wait for their indexes to come from memory.
+    if !predicate.may_hold(&|subject, test| pruner.partition_may_pass(subject, test)) {
+        return Ok(wanted);
+    }
+    pruner.descend(0..granules, &mut wanted);
     if trust == Trust::Everything {
         source.schema.indexes.iter().try_for_each(|index| skip::prune(source, index, predicate, &mut wanted))?;
     }

@@ -1,9 +1,10 @@
 //! Reads Arrow, ArrowStream and Parquet.
 
 use std::io::{BufRead, Read};
+use std::iter::Peekable;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow::array::new_empty_array;
+use arrow::array::{RecordBatch, new_empty_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamDecoder;
@@ -19,9 +20,11 @@ use crate::{Format, Limits, Options};
 
 /// Room for this much of a message is set aside at once. Its pages are touched only as the bytes come.
 const TRUSTED_BODY_BYTES: usize = 64 << 20;
+/// A batch of this many rows is converted on another core while the next is decoded.
+const OVERLAPPED_ROWS: usize = 4096;
 
 pub struct Reader<'a> {
-    batches: Batches<'a>,
+    batches: Peekable<Batches<'a>>,
     /// For each of the input's columns, the table's that it fills.
     targets: Vec<Option<Field>>,
 }
@@ -108,29 +111,38 @@ pub fn declared_fields(format: Format, input: Box<dyn BufRead + '_>) -> Result<V
 impl<'a> Reader<'a> {
     pub fn new(format: Format, fields: &[Field], options: &Options, mut input: Box<dyn BufRead + 'a>) -> Result<Self> {
         if input.at_end()? {
-            return Ok(Self { batches: Box::new(std::iter::empty()), targets: Vec::new() });
+            return Ok(Self { batches: (Box::new(std::iter::empty()) as Batches).peekable(), targets: Vec::new() });
         }
         let (schema, mut batches) = guarded(|| open(format, input, options.limits))?;
-        let batches = Box::new(std::iter::from_fn(move || guarded(|| batches.next().transpose()).transpose()));
+        let batches = std::iter::from_fn(move || guarded(|| batches.next().transpose()).transpose());
+        let batches: Batches = Box::new(batches.filter_ok(|batch| batch.num_rows() > 0));
         let names = schema.fields().iter().map(|field| field.name().clone()).collect_vec();
         let targets = match_names(fields, &names, options)?.into_iter().map(|target| Some(fields[target?].clone()));
-        Ok(Self { batches, targets: targets.collect() })
+        Ok(Self { batches: batches.peekable(), targets: targets.collect() })
     }
 }
 
 impl ReadBlock for Reader<'_> {
     fn next_block(&mut self) -> Result<Option<InputBlock>> {
-        let Some(batch) =
-            self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose()?
-        else {
-            return Ok(None);
-        };
-        let mut columns = Vec::new();
-        for ((field, values), target) in batch.schema().fields().iter().zip(batch.columns()).zip(&self.targets) {
-            let Some(target) = target else { continue };
-            let (ty, values) = import(field, values, Some(&target.ty))?;
-            columns.push(InputColumn { field: Field::new(&target.name, ty), values, omitted: None });
+        let Some(batch) = self.batches.next().transpose()? else { return Ok(None) };
+        if batch.num_rows() < OVERLAPPED_ROWS {
+            return converted(&batch, &self.targets).map(Some);
         }
-        Ok(Some(InputBlock { rows: batch.num_rows(), columns }))
+        let mut block = Ok(None);
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| block = converted(&batch, &self.targets).map(Some));
+            self.batches.peek();
+        });
+        block
     }
+}
+
+fn converted(batch: &RecordBatch, targets: &[Option<Field>]) -> Result<InputBlock> {
+    let mut columns = Vec::new();
+    for ((field, values), target) in batch.schema().fields().iter().zip(batch.columns()).zip(targets) {
+        let Some(target) = target else { continue };
+        let (ty, values) = import(field, values, Some(&target.ty))?;
+        columns.push(InputColumn { field: Field::new(&target.name, ty), values, omitted: None });
+    }
+    Ok(InputBlock { rows: batch.num_rows(), columns })
 }

@@ -161,7 +161,7 @@ fn low_bits(count: u32) -> u64 {
 /// Subtracts the minimum, and gives the bits that the rest takes.
 #[multiversion(targets = "simd")]
 fn rebase(values: &mut [u64]) -> u32 {
-    let (low, high) = values.iter().fold((u64::MAX, 0), |(low, high), &value| (low.min(value), high.max(value)));
+    let (low, high) = pando_types::kernels::bounds(values);
     values.iter_mut().for_each(|value| *value -= low);
     u64::BITS - high.saturating_sub(low).leading_zeros()
 }

@@ -8,7 +8,8 @@ use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
-use num_traits::AsPrimitive;
+use num_traits::{AsPrimitive, Bounded};
+use pando_types::kernels::bounds;
 use pando_types::{DataType, Result, fail, list_array};
 
 use crate::columns::{Datum, Number, list_parts, map, take};
@@ -168,9 +169,10 @@ pub(super) fn identify(arrays: &[&ArrayRef]) -> Result<(Vec<Vec<u32>>, usize)> {
 }
 
 /// Integers from a narrow range need no hashing.
-fn of_integers<T: Number + Ord + Hash + AsPrimitive<u64>>(arrays: &[&[T]]) -> (Vec<Vec<u32>>, usize) {
-    let low = arrays.iter().filter_map(|array| array.iter().copied().min()).min().unwrap_or_default();
-    let high = arrays.iter().filter_map(|array| array.iter().copied().max()).max().unwrap_or_default();
+fn of_integers<T: Number + Ord + Bounded + Hash + AsPrimitive<u64>>(arrays: &[&[T]]) -> (Vec<Vec<u32>>, usize) {
+    let ends = arrays.iter().filter(|array| !array.is_empty()).flat_map(|array| <[T; 2]>::from(bounds(array)));
+    let ends = Vec::from_iter(ends);
+    let (low, high) = if ends.is_empty() { Default::default() } else { bounds(&ends) };
     let above_low = |number: T| number.as_().wrapping_sub(low.as_());
     if above_low(high) > arrays.iter().map(|array| array.len() as u64).sum() {
         return in_turn(arrays.iter().map(|array| array.iter().copied()));

@@ -8,6 +8,7 @@ use multiversion::multiversion;
 use num_traits::{AsPrimitive, PrimInt, WrappingSub};
 use pando_functions::columns::{self, Number};
 use pando_functions::with_integer;
+use pando_types::kernels::bounds;
 use pando_types::{Result, fail};
 
 pub(super) type Coded = DictionaryArray<UInt32Type>;
@@ -111,15 +112,6 @@ fn append_integers<T: PrimInt + WrappingSub + AsPrimitive<u32> + Into<i128>>(
     let (low, span) = span(&values[..FEWEST_ROWS / 4]).and_then(|_| span(values))?;
     append_digits(codes, values, low, span as u32);
     Some(span)
-}
-
-#[multiversion(targets("x86_64+avx2+bmi2+fma"))]
-pub(super) fn bounds<T: PrimInt>(values: &[T]) -> (T, T) {
-    let (mut low, mut high) = (T::max_value(), T::min_value());
-    for &value in values {
-        (low, high) = (low.min(value), high.max(value));
-    }
-    (low, high)
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2+fma"))]

@@ -22,3 +22,13 @@ pub fn prefetch<T>(values: &[T], index: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// The least and the greatest value. With none, the greatest possible and the least.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
+pub fn bounds<T: Copy + Ord + num_traits::Bounded>(values: &[T]) -> (T, T) {
+    let (mut low, mut high) = (T::max_value(), T::min_value());
+    for &value in values {
+        (low, high) = (low.min(value), high.max(value));
+    }
+    (low, high)
+}

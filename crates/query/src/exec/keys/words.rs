@@ -5,11 +5,10 @@
 
 use num_traits::{AsPrimitive, PrimInt};
 use pando_functions::columns;
-use pando_types::kernels::{mix, prefetch};
+use pando_types::kernels::{bounds, mix, prefetch};
 
 use super::hash::table_seed;
 use super::{CACHED_SLOTS, CHUNK, MISSING, slots_for};
-use crate::exec::coded::bounds;
 
 pub(super) trait Word: PrimInt + From<u64> + AsPrimitive<u64> {
     fn hash(self, seed: u64) -> u64;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{join_all, select};
+use futures::future::{join_all, ready, select};
 use pando_coordination::{self as coordination, Op, Watch, unescape};
 use pando_types::{Result, error, fail};
 use tokio::time::timeout;
@@ -46,6 +46,10 @@ impl Table {
             self.claim(self.layout.node("leader"), false).await?
         };
         self.update(|inner| inner.leader = leader);
+        // The session may have expired just after this replica said that it was alive, and no watch would tell.
+        if self.look(|inner| !inner.active.contains(&self.config.replica)) {
+            return Ok(ready(()).boxed());
+        }
         Ok(select(members_changed, leader_changed).map(drop).boxed())
     }
 

@@ -380,3 +380,20 @@ fn optimize_final_waits_for_a_merge_that_is_under_way_and_rewrites_a_finished_on
     }
     assert!(caught_under_way.get() > 0);
 }
+
+#[test]
+fn a_replica_whose_session_expires_at_any_moment_of_joining_ends_up_active() {
+    for delay in 1..150 {
+        world::run(delay, async |world| {
+            world.create(0..1, 1).await;
+            let expire = async {
+                sleep(Duration::from_millis(delay)).await;
+                world.expire(1);
+            };
+            join(world.create(1..2, 1), expire).await;
+            settle().await;
+            let replicas = world.table(0).replica_status().replicas;
+            assert_eq!(Vec::from_iter(replicas.into_values()), [true, true], "{delay} ms");
+        });
+    }
+}

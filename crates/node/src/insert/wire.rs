@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::ipc::CompressionType;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use axum::Router;
 use axum::extract::Request;
@@ -66,15 +66,17 @@ pub(super) fn encode_rows(fields: Vec<Field>, rows: &RecordBatch, compress: bool
         rows.num_rows(),
     )?;
     let options = IpcWriteOptions::default().try_with_compression(compress.then_some(CompressionType::LZ4_FRAME))?;
-    let mut writer = StreamWriter::try_new_with_options(Vec::new(), &rows.schema(), options)?;
+    // Growing would copy the bytes again and again. Pages that stay unused are never touched.
+    let room = Vec::with_capacity(rows.get_array_memory_size().min(MAX_FRAME_BYTES));
+    let mut writer = StreamWriter::try_new_with_options(room, &rows.schema(), options)?;
     writer.write(&rows)?;
     encode_frame(&Frame::Rows(fields, &writer.into_inner()?))
 }
 
-fn decode_rows(fields: &[Field], bytes: &[u8]) -> Result<InputBlock> {
+fn decode_rows(fields: &[Field], bytes: Bytes) -> Result<InputBlock> {
     let unsound =
         |problem: &dyn std::fmt::Display| error!(INCORRECT_DATA, "Another node's rows cannot be read: {problem}");
-    let batch = StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose());
+    let batch = StreamDecoder::new().decode(&mut bytes.into());
     let batch = batch.map_err(|cause| unsound(&cause))?.ok_or_else(|| unsound(&"there are none"))?;
     if !batch
         .columns()
@@ -133,7 +135,7 @@ async fn receive(node: Arc<Node>, request: Request) -> Result<()> {
         loop {
             let frame = next().await?;
             let decoded = compute(&job, frame.len() <= SMALL_FRAME_BYTES, move || match decode_frame(&frame)? {
-                Frame::Rows(fields, bytes) => decode_rows(&fields, bytes).map(Err),
+                Frame::Rows(fields, bytes) => decode_rows(&fields, frame.slice_ref(bytes)).map(Err),
                 Frame::Commit(id) => Ok(Ok(id)),
                 _ => fail!(INCORRECT_DATA, "An insert from another node has a frame out of place"),
             });

@@ -70,6 +70,8 @@ pub(crate) enum Ask {
     Hold(Vec<Block>),
     Optimize(Optimize),
     FinishMutation(u64),
+    /// Catch up. Here is the entry at this position, which may be all that you lack.
+    CatchUpWith(u64, Arc<str>),
 }
 
 pub fn encode_frame(value: &impl Serialize) -> Result<Bytes> {

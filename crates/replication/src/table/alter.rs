@@ -41,7 +41,8 @@ impl Table {
         ddl: Option<&str>,
         plan: impl Fn(&TableSchema) -> Result<Alteration> + Send + Sync,
     ) -> Result<Option<u64>> {
-        self.prepare_to_write().await?;
+        self.writable().await?;
+        let mut has_caught_up = false;
         loop {
             let (done, schema, version) = self.look(|inner| {
                 let state = &inner.state;
@@ -50,7 +51,18 @@ impl Table {
             if done {
                 return Ok(None);
             }
-            let alteration = plan(&schema)?;
+            // A new schema alone is logged only if the old one still stands. Anything else needs a current state.
+            let expressions = &self.host.config.expressions;
+            let alteration = plan(&schema).and_then(|alteration| {
+                let compile = |schema: &TableSchema| CompiledSchema::new(schema.clone(), expressions.clone()).map(drop);
+                alteration.schema.iter().try_for_each(compile).map(|()| alteration)
+            });
+            let is_only_schema = alteration.as_ref().is_ok_and(|it| it.schema.is_some() && it.steps.is_empty());
+            if !is_only_schema && !std::mem::replace(&mut has_caught_up, true) {
+                self.catch_up().await?;
+                continue;
+            }
+            let alteration = alteration?;
             let outcome = self.try_and_log(ddl, &alteration, version).await;
             match outcome {
                 Ok(Some(number)) => {
@@ -79,7 +91,6 @@ impl Table {
     ) -> Result<Option<Option<u64>>> {
         let Alteration { schema, steps, commands } = alteration;
         let expressions = &self.host.config.expressions;
-        schema.iter().try_for_each(|schema| CompiledSchema::new(schema.clone(), expressions.clone()).map(drop))?;
         let mut risky = Vec::new();
         for step in steps {
             risky.extend(step.mutation.check(expressions)?.then_some(step));

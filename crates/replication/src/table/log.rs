@@ -55,8 +55,8 @@ impl Table {
     }
 
     /// Reads on until an entry is missing, which need not be the end. Gives the position before that one, or `None` if
-    /// the log is another's.
-    async fn read_on(&self) -> Result<Option<u64>> {
+    /// the log is another's. It stops early at `enough`.
+    async fn read_on(&self, enough: u64) -> Result<Option<u64>> {
         let mut read = 0;
         loop {
             let (next, ahead) = (self.position() + 1, read.clamp(1, MAX_READ_AHEAD));
@@ -69,6 +69,9 @@ impl Table {
                 }
             }
             read += ahead;
+            if self.position() >= enough {
+                return Ok(Some(enough));
+            }
         }
     }
 
@@ -83,7 +86,7 @@ impl Table {
     /// Reads to the end of the log, as the coordinator's server has it.
     pub(super) async fn pull(&self) -> Result<()> {
         loop {
-            if let Some(last) = self.read_on().await?
+            if let Some(last) = self.read_on(u64::MAX).await?
                 && self.is_anchored(last).await?
             {
                 return Ok(());
@@ -100,7 +103,7 @@ impl Table {
 
     pub(super) async fn reach(&self, position: u64) -> Result<()> {
         if self.position() < position {
-            self.read_on().await?;
+            self.read_on(position).await?;
         }
         if self.position() < position { self.pull_all().await } else { Ok(()) }
     }
@@ -311,7 +314,7 @@ async fn read_outcome(sent: &[Sent<'_>], conflict: coordination::Error) -> Resul
     let mut moved = false;
     for Sent { table, position, .. } in sent {
         let incarnation = table.inner.lock().state.incarnation;
-        if !(is_taken(&conflict) && table.read_on().await?.is_some() && table.position() >= *position) {
+        if !(is_taken(&conflict) && table.read_on(u64::MAX).await?.is_some() && table.position() >= *position) {
             table.pull().await?;
         }
         let inner = table.inner.lock();

@@ -178,7 +178,8 @@ impl Table {
 
     /// Waits until the live replicas have read the log as far as this one. One that does not answer is not waited for.
     pub(super) async fn bring_peers_along(&self) {
-        self.ask_live_peers(|| Ask::CatchUp).await;
+        let latest = self.look(|inner| Some((inner.state.position, inner.recent.back()?.clone())));
+        self.ask_live_peers(|| latest.clone().map_or(Ask::CatchUp, |(at, text)| Ask::CatchUpWith(at, text))).await;
     }
 
     pub(super) async fn ask_live_peers(&self, ask: impl Fn() -> Ask) -> Vec<Result<()>> {

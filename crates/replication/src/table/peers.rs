@@ -145,6 +145,10 @@ impl Table {
                 (inner.state.position, entries.unwrap_or_default())
             })),
             Ask::CatchUp => success(catch_up().await?),
+            Ask::CatchUpWith(latest, text) => {
+                self.absorb(latest, text)?;
+                success(catch_up().await?)
+            }
             Ask::Push(id) => {
                 // Knowing the writer is what lets this replica tell a staged part from foreign bytes.
                 if self.look(|inner| inner.state.may_be_added(id)).is_none() {

@@ -6,6 +6,7 @@ use multiversion::multiversion;
 
 use super::bits;
 use super::ints::{self, Ints};
+use super::packed::frame;
 use super::selection::Selection;
 use super::wire::{Parsed, Reader, Writer, ensure};
 use super::word::Word;
@@ -45,7 +46,7 @@ pub fn write<F: Float>(values: &[F], out: &mut Writer) {
     if values.len() >= MIN_VALUES {
         let exponents = exponents_for(values);
         let (mut scaled, places) = scale(values, exponents);
-        if places.count_set_bits() * EXCEPTIONS_ONE_IN <= values.len() {
+        if places.count_set_bits() * EXCEPTIONS_ONE_IN <= values.len() && is_narrow(&scaled, &places) {
             // An exception's slot takes a neighbour's value, which widens no frame and breaks no run.
             let filler = (!&places).set_indices().next().map_or(scaled[0], |row| scaled[row]);
             places.set_indices().for_each(|row| scaled[row] = if row == 0 { filler } else { scaled[row - 1] });
@@ -57,6 +58,13 @@ pub fn write<F: Float>(values: &[F], out: &mut Writer) {
     }
     out.byte(0);
     ints::write(raw, out);
+}
+
+/// Nearly any float is a decimal of sixteen digits. Such integers save a tenth of the bytes, and double the time to read.
+fn is_narrow<T: Word>(scaled: &[T], exceptions: &BooleanBuffer) -> bool {
+    let sampled = (0..scaled.len()).step_by((scaled.len() / SAMPLE) | 1).filter(|&row| !exceptions.value(row));
+    let sample = Vec::from_iter(sampled.map(|row| scaled[row]));
+    sample.is_empty() || frame(&sample).width <= T::BITS / 4 * 3
 }
 
 /// Zeros fit any exponents, and a column can have so many that a plain sample holds nothing else.

@@ -189,6 +189,7 @@ fn regular_values_take_few_bits() {
     assert!(integers(|_, noise| if noise % 50 == 0 { noise } else { 0 }) < 2.6, "mostly zero");
     let cents = UInt32Array::from_iter_values((0..65_536).map(|_| random.random_range(0..100_000)));
     assert!(bits(&cents.unary::<_, Float64Type>(|cents| f64::from(cents) / 100.0)) < 18.0, "prices");
+    assert!(bits(&cents.unary::<_, Float64Type>(|cents| (f64::from(cents) - 5e4) / 100.0)) < 18.0, "gains and losses");
     let urls: Vec<_> = (0..20_000).map(|_| value(&DataType::String, random.random(), 0)).collect();
     assert!(bits(&Value::to_array(&DataType::String, &urls).unwrap()) < 8.0 * 13.0, "addresses of 37 bytes");
 }

@@ -17,8 +17,13 @@ pub fn limit_columns(bytes: usize) {
 }
 
 #[inline]
+pub(crate) fn largest_column() -> usize {
+    LARGEST_COLUMN.load(Ordering::Relaxed)
+}
+
+#[inline]
 pub(crate) fn check_column(bytes: usize) -> Result<()> {
-    let limit = LARGEST_COLUMN.load(Ordering::Relaxed);
+    let limit = largest_column();
     if bytes > limit {
         fail!(
             MEMORY_LIMIT_EXCEEDED,
@@ -27,6 +32,20 @@ pub(crate) fn check_column(bytes: usize) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The most members that a function makes for one block, as in ClickHouse.
+const MAX_MEMBERS: usize = 500_000_000;
+/// What a member takes while it is made: its position, and then its value.
+const MEMBER_BYTES: usize = 24;
+
+/// Checks, before making them, that a block's arrays may have this many members.
+#[inline]
+pub(crate) fn check_members(count: usize) -> Result<usize> {
+    if count > MAX_MEMBERS {
+        fail!(TOO_LARGE_ARRAY_SIZE, "The arrays of one block may have at most {MAX_MEMBERS} members");
+    }
+    check_column(count * MEMBER_BYTES).map(|()| count)
 }
 
 /// Checks, before it is done, that these rows can be copied. Only the arrays within them can make that large.

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use pando_types::{DataType, Error, Result, TimeZone, Value, error, fail};
 
-use crate::columns::{self, Datum, Number};
+use crate::columns::{self, Datum, Joined, Number};
 
 pub(crate) const MANY: usize = usize::MAX;
 
@@ -183,6 +183,11 @@ impl Kernel {
             Ok(columns::bits_array(BooleanBuffer::collect_bool(rows, |row| holds(strings(row)))))
         })
         .costly()
+    }
+
+    /// Works on the text of all the first argument's strings at once.
+    pub fn of_text(result: DataType, work: impl Fn(&Joined) -> Result<ArrayRef> + Send + Sync + 'static) -> Self {
+        Self::new(result, move |args, _| Joined::map(args[0].array.as_binary_view(), &work)).costly()
     }
 
     /// A piece of each string of the first argument.

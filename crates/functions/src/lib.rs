@@ -9,6 +9,7 @@ mod aggregate;
 mod cast;
 mod choose;
 pub mod columns;
+mod divisor;
 mod floats;
 mod function;
 mod headroom;

@@ -123,9 +123,9 @@ impl SortKey {
         }
         match given {
             Given::Shuffled if entries.len() < PARALLEL_SORT_ROWS => entries.sort_unstable(),
-            Given::Shuffled => sort_in_parallel(entries, rayon::current_num_threads()),
+            Given::Shuffled if !has_long_runs(entries) => sort_in_parallel(entries, rayon::current_num_threads()),
             #[expect(clippy::stable_sort_primitive, reason = "the stable sort finds sorted runs and merges them")]
-            Given::Runs => entries.sort(),
+            _ => entries.sort(),
         }
         if digit_end > end {
             for ties in entries.chunk_by_mut(|a, b| (a ^ b) <= position).filter(|ties| ties.len() > 1) {
@@ -143,6 +143,12 @@ impl SortKey {
     pub fn groups<'a>(&self, order: &'a [u32]) -> impl Iterator<Item = &'a [u32]> {
         order.chunk_by(|&a, &b| self.compare(a, b).is_eq())
     }
+}
+
+/// Sorted batches that several threads read come this way. The stable sort takes a run from the square root of all on.
+fn has_long_runs(entries: &[u64]) -> bool {
+    let most = entries.len().isqrt() / 4;
+    entries.array_windows().filter(|[a, b]| a > b).nth(most).is_none()
 }
 
 /// Splits at the median and sorts the halves apart, since the standard sort is three times as fast as Rayon's.

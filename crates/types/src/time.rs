@@ -132,7 +132,10 @@ pub fn year_month_day(day: i64) -> (u32, u32, u32) {
 /// The day number of a date, if there is such a date.
 #[inline]
 pub fn day_number(year: i32, month: u32, day: u32) -> Option<i64> {
-    if let (0..=9999, 1..=12, 1..=28) = (year, month, day) {
+    const FEWEST_DAYS: [u32; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    if let (0..=9999, 1..=12, 1..) = (year, month, day)
+        && day <= FEWEST_DAYS[month as usize]
+    {
         let is_early = u32::from(month < 3);
         let (year, month) = (year as u32 + 400 - is_early, month + 12 * is_early);
         let days = 1461 * year / 4 - year / 100 + year / 400 + (979 * month - 2919) / 32 + day - 1;

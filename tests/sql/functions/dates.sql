@@ -24,3 +24,5 @@ SELECT s, parseDateTimeBestEffortOrNull(s), parseDateTime64BestEffortOrZero(s, 2
 SELECT now() - now(), today() - yesterday(), toTypeName(now64()), toTypeName(now('Asia/Tokyo')), toDate(now()) = today(), toIntervalWeek(2), INTERVAL 1 QUARTER;
 !SELECT toHour(d) FROM times;
 !SELECT toDateTime(0, 'Nowhere/City');
+SELECT addMonths(at, -1), subtractYears(at, 2) FROM (SELECT materialize(toDateTime64('9999-12-31 23:00:00', 0, 'UTC'))::DateTime64(0, 'Asia/Tokyo') AS at);
+SELECT formatDateTime(toDateTime64('9999-12-31 23:00:00', 0, 'UTC'), '%Y %C %y %m %d %H', 'Asia/Tokyo');

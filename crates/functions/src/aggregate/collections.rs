@@ -6,15 +6,14 @@ use std::marker::PhantomData;
 use arrow::array::ArrayRef;
 use num_traits::AsPrimitive;
 use pando_types::{DataType, Result, Value};
-use serde::{Deserialize, Serialize};
 
 use super::distinct::distinct_values;
 use super::fold::{AsValue, Fold, folding, number_arrays, value_bytes};
+use super::sample::Sampling;
 use super::uniques::{HashSet, identities, row_value};
 use super::{Aggregate, AggregateCall, Declaration, Groups};
 use crate::columns::Number;
 use crate::kernel::MANY;
-use crate::scalar::hash_rows;
 use crate::with_number;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
@@ -22,7 +21,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         call.count(1..=MANY).map(|_| folding(DataType::UInt64, ExactCount).never_null())
     }),
     ("uniq uniqCombined uniqCombined64 uniqHLL12", 1, |call| {
-        call.count(1..=MANY).map(|_| folding(DataType::UInt64, Sketch).never_null())
+        call.count(1..=MANY).map(|_| folding(DataType::UInt64, Sampling).never_null())
     }),
     ("groupArray array_agg", 1, |call| gather(call, false)),
     ("groupUniqArray", 1, |call| gather(call, true)),
@@ -60,67 +59,6 @@ impl Fold for ExactCount {
 
     fn heap_bytes(state: &Self::State) -> usize {
         state.capacity() * size_of::<u128>()
-    }
-}
-
-/// Adaptive sampling: keeps the hashes that end in `level` zero bits, raising the level whenever too many do.
-///
-/// The count is exact up to [`SKETCH_HASHES`], and within about 0.5% above it. It doesn't depend on the order of rows.
-struct Sketch;
-
-const SKETCH_HASHES: usize = 1 << 16;
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Sample {
-    level: u32,
-    hashes: HashSet<u64>,
-}
-
-impl Sample {
-    fn add(&mut self, hash: u64) {
-        if hash.trailing_zeros() >= self.level && self.hashes.insert(hash) {
-            while self.hashes.len() > SKETCH_HASHES {
-                self.raise(self.level + 1);
-            }
-        }
-    }
-
-    fn raise(&mut self, level: u32) {
-        if level > self.level {
-            self.level = level;
-            self.hashes.retain(|hash| hash.trailing_zeros() >= level);
-        }
-    }
-}
-
-impl Fold for Sketch {
-    type State = Sample;
-
-    fn update(&self, states: &mut [Sample], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        let hashes = hash_rows(arguments);
-        if let (Groups::One(_), [only @ Sample { level: 1..64, .. }]) = (groups, &mut *states) {
-            // Whether a hash is sampled cannot be predicted, so that is found for all of them first.
-            let low_bits = (1 << only.level) - 1;
-            crate::columns::test(&hashes, |hash| hash & low_bits == 0)
-                .set_indices()
-                .for_each(|row| only.add(hashes[row]));
-            return Ok(());
-        }
-        groups.for_each(|row, group| states[group].add(hashes[row]));
-        Ok(())
-    }
-
-    fn merge(&self, into: &mut Sample, other: Sample) {
-        into.raise(other.level);
-        other.hashes.into_iter().for_each(|hash| into.add(hash));
-    }
-
-    fn result(&self, state: &Sample) -> Result<Value> {
-        Ok(Value::UInt((state.hashes.len() as u64).checked_shl(state.level).unwrap_or(u64::MAX)))
-    }
-
-    fn heap_bytes(state: &Sample) -> usize {
-        state.hashes.capacity() * size_of::<u64>()
     }
 }
 

@@ -23,7 +23,7 @@ const COMBINATORS: [(&str, Combinator); 11] = [
     ("State", state),
     ("Merge", merge),
     ("Map", keyed::by_key),
-    ("ForEach", keyed::by_position),
+    ("ForEach", super::placed::by_position),
     ("Resample", keyed::by_interval),
 ];
 

@@ -4,20 +4,15 @@ use std::marker::PhantomData;
 
 use arrow::array::ArrayRef;
 use num_traits::AsPrimitive;
-use pando_types::kernels::mix;
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{AsValue, Fold, folding, number_arrays, value_bytes};
+use super::pile::Pile;
 use super::uniques::{HashSet, identities, row_value};
 use super::{Aggregate, Groups};
 use crate::columns::Number;
 use crate::with_integer;
-
-/// A state of integers is not sorted before it has this many.
-const UNSORTED_INTEGERS: usize = 1024;
-/// How many of a batch's latest integers are remembered, in order to pass over their repeats.
-const RECENT_BITS: u32 = 13;
 
 /// An array of the distinct values. Several arguments count as one tuple, which is then the type.
 pub(super) fn distinct_values(ty: &DataType) -> Aggregate {
@@ -88,43 +83,24 @@ impl Fold for OfValues {
     }
 }
 
-/// Sorting a list now and then is quicker than a hash table for each group, which no cache would hold.
 struct OfIntegers<T>(PhantomData<T>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<AsValue<T>>", into = "Vec<AsValue<T>>")]
-#[serde(bound = "T: Number + Ord, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
-struct Integers<T: Number> {
-    numbers: Vec<AsValue<T>>,
-    /// How many there were when repeats were last removed.
-    settled: usize,
-}
-
-impl<T: Number + Ord> Integers<T> {
-    fn settle(&mut self) {
-        self.numbers.sort_unstable_by_key(|number| number.0);
-        self.numbers.dedup();
-        self.settled = self.numbers.len();
-    }
-
-    #[inline]
-    fn settle_if_doubled(&mut self) {
-        if self.numbers.len() > UNSORTED_INTEGERS.max(2 * self.settled) {
-            self.settle();
-        }
-    }
-}
+#[serde(bound = "T: Number + Ord + AsPrimitive<u64>, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
+struct Integers<T: Number>(Pile<T>);
 
 impl<T: Number> From<Vec<AsValue<T>>> for Integers<T> {
     fn from(numbers: Vec<AsValue<T>>) -> Self {
-        Self { settled: numbers.len(), numbers }
+        Self(Vec::from_iter(numbers.into_iter().map(|number| number.0)).into())
     }
 }
 
-impl<T: Number + Ord> From<Integers<T>> for Vec<AsValue<T>> {
-    fn from(mut state: Integers<T>) -> Self {
-        state.settle();
-        state.numbers
+impl<T: Number + Ord + AsPrimitive<u64>> From<Integers<T>> for Vec<AsValue<T>> {
+    fn from(state: Integers<T>) -> Self {
+        let mut numbers = state.0.into_distinct();
+        numbers.sort_unstable();
+        numbers.into_iter().map(AsValue).collect()
     }
 }
 
@@ -136,22 +112,13 @@ where
     type State = Integers<T>;
 
     fn update(&self, states: &mut [Integers<T>], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
-        let (numbers, slots) = (T::slice(&arguments[0]), groups.rows().next_power_of_two().min(1 << RECENT_BITS));
-        let mut recent = vec![(u32::MAX, T::default()); slots];
-        groups.for_each(|row, group| {
-            let (seen, state) = ((group as u32, numbers[row]), &mut states[group]);
-            let slot = &mut recent[seen.1.as_().wrapping_add(mix(group as u64)) as usize & (slots - 1)];
-            if std::mem::replace(slot, seen) != seen {
-                state.numbers.push(AsValue(seen.1));
-                state.settle_if_doubled();
-            }
-        });
+        let numbers = T::slice(&arguments[0]);
+        groups.for_each(|row, group| _ = states[group].0.push(numbers[row]));
         Ok(())
     }
 
     fn merge(&self, into: &mut Integers<T>, other: Integers<T>) {
-        into.numbers.extend(other.numbers);
-        into.settle_if_doubled();
+        into.0.append(other.0);
     }
 
     fn result(&self, state: &Integers<T>) -> Result<Value> {
@@ -163,6 +130,6 @@ where
     }
 
     fn heap_bytes(state: &Integers<T>) -> usize {
-        state.numbers.capacity() * size_of::<T>()
+        state.0.heap_bytes()
     }
 }

@@ -2,14 +2,15 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanBufferBuilder};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeTypeOp, DataType as Arrow};
+use pando_types::kernels::{compare_rows, prefix_rank};
 use pando_types::{DataType, Result, Value, tuple_array, with_nulls};
 
 use super::picked::Picked;
-use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, grown};
-use crate::columns::{self, Datum, INLINE_BYTES, Number, bits_array};
+use super::{Accumulator, Aggregate, AggregateCall, Declaration, Groups, contenders, grown};
+use crate::columns::{self, Datum, Number, bits_array};
 use crate::with_number;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
@@ -55,6 +56,19 @@ impl<T: Number, const GREATEST: bool> Extreme<T, GREATEST> {
     fn offer(best: &mut Option<T>, next: T) {
         *best = Some(Self::better(best.unwrap_or(next), next));
     }
+
+    fn best_of(numbers: &[T]) -> Option<T> {
+        let (whole, rest) = numbers.as_chunks::<16>();
+        let lanes = whole.split_first().map(|(first, others)| fold_lanes(*first, others, Self::better));
+        lanes.iter().flatten().chain(rest).copied().reduce(Self::better)
+    }
+
+    /// The first row that has the best number.
+    fn first_row(numbers: &[T]) -> Option<u32> {
+        let best = Self::best_of(numbers)?;
+        // Nothing equals NaN, which is best only if all are.
+        Some(columns::test(numbers, |number| number == best).set_indices_u32().next().unwrap_or(0))
+    }
 }
 
 #[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
@@ -70,19 +84,20 @@ fn fold_lanes<T: Copy>(mut lanes: [T; 16], chunks: &[[T; 16]], fold: impl Fn(T, 
 impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
     fn update(&mut self, arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let (numbers, best) = (T::slice(&arguments[0]), grown(&mut self.0, groups.count()));
-        let (Groups::One(_), ([first, whole @ ..], rest)) = (groups, numbers.as_chunks::<16>()) else {
-            groups.for_each(|row, group| Self::offer(&mut best[group], numbers[row]));
-            return Ok(());
-        };
-        let lanes = fold_lanes(*first, whole, Self::better);
-        lanes.iter().chain(rest).for_each(|&number| Self::offer(&mut best[0], number));
+        match groups {
+            Groups::One(_) => Self::best_of(numbers).into_iter().for_each(|number| Self::offer(&mut best[0], number)),
+            Groups::Each(ids, _) => {
+                ids.iter().zip(numbers).for_each(|(&id, &number)| Self::offer(&mut best[id as usize], number));
+            }
+        }
         Ok(())
     }
 
     fn merge(&mut self, states: &ArrayRef, groups: Groups) -> Result<()> {
         let (numbers, best) = (T::slice(states), grown(&mut self.0, groups.count()));
+        let nulls = states.nulls().filter(|nulls| nulls.null_count() > 0);
         groups.for_each(|row, group| {
-            if states.is_valid(row) {
+            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
                 Self::offer(&mut best[group], numbers[row]);
             }
         });
@@ -91,7 +106,7 @@ impl<T: Number, const GREATEST: bool> Accumulator for Extreme<T, GREATEST> {
 
     fn states(&mut self, groups: usize) -> Result<ArrayRef> {
         let results = self.results(groups)?;
-        Ok(with_nulls(&results, Some(NullBuffer::from_iter(self.0[..groups].iter().map(Option::is_some)))))
+        Ok(with_nulls(&results, Some(NullBuffer::new(columns::test(&self.0[..groups], |best| best.is_some())))))
     }
 
     fn results(&mut self, groups: usize) -> Result<ArrayRef> {
@@ -146,10 +161,26 @@ impl Chosen {
             Rule::First => find_winners(winners, groups, present, |_, _| false),
             Rule::Last => find_winners(winners, groups, present, |_, _| true),
             Rule::Beats(better) if let Some(strings) = key.as_binary_view_opt() => {
-                let prefix = |row: usize| ((strings.views()[row] >> 32) as u32).swap_bytes();
-                let order = |a, b| prefix(a).cmp(&prefix(b)).then_with(|| compare_strings(strings, a, b));
-                let contenders = (groups.count() == 1 && present.is_none()).then(|| contenders(strings, better));
-                find_winners(winners, groups, present.or(contenders.as_ref()), |row, best| order(row, best) == better)
+                let prefix = |row: usize| prefix_rank(strings.views()[row]);
+                let order = |a, b| prefix(a).cmp(&prefix(b)).then_with(|| compare_rows(strings, a, b));
+                match (groups, present) {
+                    (Groups::One(_), None) => {
+                        let beats = |row: u32, best: u32| order(row as usize, best as usize) == better;
+                        let rows = contenders::among_strings(strings, better).into_iter();
+                        winners[0] = rows.reduce(|best, row| if beats(row, best) { row } else { best });
+                        vec![0]
+                    }
+                    _ => find_winners(winners, groups, present, |row, best| order(row, best) == better),
+                }
+            }
+            Rule::Beats(better)
+                if key.data_type().is_primitive() && matches!((groups, present), (Groups::One(_), None)) =>
+            {
+                winners[0] = with_number!(key.data_type(), T => match better {
+                    Ordering::Less => Extreme::<T, false>::first_row(T::slice(key)),
+                    _ => Extreme::<T, true>::first_row(T::slice(key)),
+                });
+                vec![0]
             }
             // NaN, and NULL within an array, win only where there is nothing else.
             Rule::Beats(better) if key.data_type().is_primitive() => {
@@ -211,32 +242,6 @@ fn find_winners(
         }
     });
     touched
-}
-
-/// The rows that have the best first four bytes, except later copies of the first of them. It takes no branch on a row.
-fn contenders(strings: &BinaryViewArray, better: Ordering) -> BooleanBuffer {
-    let (views, flip) = (strings.views(), if better.is_gt() { 0 } else { u32::MAX });
-    let ranks = columns::map(views, |view| ((view >> 32) as u32).swap_bytes() ^ flip);
-    let best = ranks.iter().copied().max().unwrap_or_default();
-    let Some(first) = ranks.iter().position(|&rank| rank == best) else { return BooleanBuffer::new_unset(0) };
-    let mut others = BooleanBufferBuilder::new(views.len());
-    others.append_buffer(
-        &(&columns::test(&ranks, |rank| rank == best) & &columns::test(views, |view| view != views[first])),
-    );
-    others.set_bit(first, true);
-    others.finish()
-}
-
-#[inline]
-fn compare_strings(strings: &BinaryViewArray, a: usize, b: usize) -> Ordering {
-    let (own, other) = (strings.views()[a], strings.views()[b]);
-    if (own as u32).max(other as u32) as usize <= INLINE_BYTES {
-        BinaryViewArray::inline_key_fast(own).cmp(&BinaryViewArray::inline_key_fast(other))
-    } else if own == other {
-        Ordering::Equal
-    } else {
-        strings.value(a).cmp(strings.value(b))
-    }
 }
 
 fn compare_to_value(array: &ArrayRef, row: usize, value: &Value, better: Ordering) -> Ordering {

@@ -1,22 +1,20 @@
-//! The combinators that run a function apart for each key within a group: `-Map`, `-ForEach` and `-Resample`.
+//! The combinators that run a function apart for each key within a group: `-Map` and `-Resample`.
 
 use std::collections::BTreeMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
-use pando_types::{DataType, Result, TimeZone, Value, error, fail, list_array, tuple_array};
+use pando_types::{DataType, Result, TimeZone, Value, fail, list_array, tuple_array};
 
 use super::combinators::update_where;
 use super::uniques::identities;
 use super::{Accumulator, Aggregate, Groups, grown};
 use crate::Cast;
 use crate::cast::WIDE;
-use crate::columns::{self, Number, aligned_members, list_parts};
+use crate::columns::{self, Number, list_parts};
 
 /// ClickHouse's limit on the intervals of `-Resample`.
 const MAX_INTERVALS: i128 = 1 << 20;
-/// Places in arrays are mostly below this.
-const SMALL_KEYS: u128 = 32;
 
 /// Its arguments are a key and then those of each function. It gives an array of tuples in order of key: the key, and
 /// what each function made of its rows.
@@ -28,8 +26,6 @@ struct Keyed {
     cells: Vec<BTreeMap<Value, u32>>,
     /// The same by a group and a key's identity, which is quicker to search.
     known: hashbrown::HashMap<(u32, u128), u32>,
-    /// For each group, the cells of the keys below [`SMALL_KEYS`], which need no search.
-    by_place: Vec<Vec<Option<u32>>>,
     count: usize,
     /// Every group has the keys below this, with or without rows.
     always: u64,
@@ -42,15 +38,7 @@ fn keyed(key: DataType, functions: Vec<(Aggregate, usize)>, always: u64) -> Aggr
     let (result, state) = (entries(Aggregate::result_type), entries(Aggregate::state_type));
     let make = move || {
         let functions = functions.iter().map(|(function, arguments)| (function.accumulator(), *arguments)).collect();
-        Keyed {
-            key: key.clone(),
-            functions,
-            cells: Vec::new(),
-            known: Default::default(),
-            by_place: Vec::new(),
-            count: 0,
-            always,
-        }
+        Keyed { key: key.clone(), functions, cells: Vec::new(), known: Default::default(), count: 0, always }
     };
     Aggregate::new(result, state, make).never_null()
 }
@@ -65,16 +53,8 @@ impl Keyed {
 
     fn cells_of(&mut self, keys: &ArrayRef, groups: Groups) -> Result<Vec<u32>> {
         grown(&mut self.cells, groups.count());
-        grown(&mut self.by_place, groups.count());
         let cell = |(row, identity)| {
             let group = groups.group_of(row);
-            if identity < SMALL_KEYS {
-                let place = identity as usize;
-                return self.by_place[group].get(place).copied().flatten().unwrap_or_else(|| {
-                    let cell = self.cell(group, Value::from_array(keys, row));
-                    *grown(&mut self.by_place[group], place + 1)[place].insert(cell)
-                });
-            }
             if let Some(&cell) = self.known.get(&(group as u32, identity)) {
                 return cell;
             }
@@ -133,7 +113,6 @@ impl Accumulator for Keyed {
 
     fn bytes(&self) -> usize {
         let own = size_of_val(self.cells.as_slice())
-            + size_of_val(self.by_place.as_slice())
             + 2 * self.count * (size_of::<(Value, u32)>() + size_of::<((u32, u128), u32)>());
         own + self.functions.iter().map(|(function, _)| function.bytes()).sum::<usize>()
     }
@@ -150,21 +129,6 @@ fn numbered(function: Aggregate, arguments: usize, always: u64) -> Aggregate {
     let result = DataType::array(function.result.clone());
     keyed(DataType::UInt64, vec![(function, arguments)], always)
         .finished_by(result, |inner, groups| Ok(unzipped(&inner.results(groups)?)?.remove(1)))
-}
-
-pub(super) fn by_position(name: &str, parameters: &[Value], arguments: &[DataType]) -> Result<Aggregate> {
-    let elements = arguments.iter().map(DataType::element).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
-    let elements =
-        elements.ok_or_else(|| error!(ILLEGAL_TYPE_OF_ARGUMENT, "The arguments of {name}ForEach must be arrays"))?;
-    Ok(numbered(Aggregate::resolve(name, parameters, &elements)?, elements.len(), 0).fed_by(
-        |inner, arguments, groups| {
-            let (offsets, mut members) = aligned_members(arguments)?;
-            let owners = columns::owners(&offsets);
-            let places = owners.iter().zip(0..).map(|(&row, member)| member - offsets[row as usize] as u64);
-            members.insert(0, u64::array(places.collect()));
-            inner.update(&members, Groups::Each(&groups.of_members(&offsets), groups.count()))
-        },
-    ))
 }
 
 /// The last three parameters are the start, the end and the step of the last argument.

@@ -5,12 +5,17 @@
 
 mod collections;
 mod combinators;
+mod contenders;
 mod distinct;
 mod extremes;
 mod fold;
 mod frequent;
 mod keyed;
 mod picked;
+mod pile;
+mod placed;
+mod quantiles;
+mod sample;
 mod sequences;
 mod sketches;
 mod statistics;
@@ -54,11 +59,11 @@ impl Groups<'_> {
     }
 
     /// Calls `visit` with each row and its group.
-    #[inline]
+    #[inline(always)]
     fn for_each(self, mut visit: impl FnMut(usize, usize)) {
-        match self {
-            Self::One(rows) => (0..rows).for_each(|row| visit(row, 0)),
-            Self::Each(ids, _) => ids.iter().enumerate().for_each(|(row, &group)| visit(row, group as usize)),
+        // With a single call, `visit` is always inlined, and the compiler makes a loop for each case.
+        for row in 0..self.rows() {
+            visit(row, self.group_of(row));
         }
     }
 
@@ -70,6 +75,7 @@ impl Groups<'_> {
         }
     }
 
+    #[inline(always)]
     fn group_of(self, row: usize) -> usize {
         match self {
             Self::One(_) => 0,
@@ -143,6 +149,7 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
         sums::FUNCTIONS,
         extremes::FUNCTIONS,
         collections::FUNCTIONS,
+        quantiles::FUNCTIONS,
         statistics::FUNCTIONS,
         sketches::FUNCTIONS,
         sequences::FUNCTIONS,

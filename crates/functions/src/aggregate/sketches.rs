@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, folding};
 use super::frequent::frequent;
-use super::statistics::levels;
+use super::quantiles::levels;
 use super::{Aggregate, AggregateCall, Declaration, Groups};
 use crate::Cast;
 use crate::columns::Number;
@@ -93,6 +93,10 @@ struct Centroid {
 }
 
 impl Centroid {
+    fn single(key: i64) -> Self {
+        Self { mean: f64::from_bits(sortable(key) as u64), weight: 1.0 }
+    }
+
     fn join(&mut self, other: Self) {
         self.weight += other.weight;
         if self.mean != other.mean {
@@ -102,11 +106,34 @@ impl Centroid {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 struct Clusters {
     centroids: Vec<Centroid>,
     /// How many there were after they were last thinned.
     settled: usize,
     range: Option<(f64, f64)>,
+    /// A t-digest's numbers since then, each as [`sortable`] bits.
+    singles: Vec<i64>,
+}
+
+type Stored = (Vec<Centroid>, usize, Option<(f64, f64)>);
+
+impl From<Stored> for Clusters {
+    fn from((centroids, settled, range): Stored) -> Self {
+        Self { centroids, settled, range, singles: Vec::new() }
+    }
+}
+
+impl From<Clusters> for Stored {
+    fn from(Clusters { mut centroids, settled, range, singles }: Clusters) -> Self {
+        centroids.extend(singles.into_iter().map(Centroid::single));
+        (centroids, settled, range)
+    }
+}
+
+/// Turns a float's bits into an integer that sorts as it does, and back.
+fn sortable(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
 }
 
 enum Summary {
@@ -142,45 +169,68 @@ impl Clustering {
         let most =
             if let Summary::Histogram { bins } = self.summary { 2 * bins - 1 } else { state.settled + DIGEST_BUFFER };
         if state.centroids.len() > most {
-            self.thin(&mut state.centroids);
-            state.settled = state.centroids.len();
+            self.thin(state);
         }
     }
 
-    fn thin(&self, centroids: &mut Vec<Centroid>) {
-        // The newest centroids are single numbers. Sorted as integers, they leave two runs to be merged.
-        let settled = centroids.iter().rposition(|centroid| centroid.weight != 1.0).map_or(0, |last| last + 1);
-        let flip = |bits: i64| bits ^ (bits >> 63 & i64::MAX);
-        let mut keys: Vec<_> = centroids.drain(settled..).map(|single| flip(single.mean.to_bits() as i64)).collect();
-        keys.sort_unstable();
-        centroids.extend(keys.into_iter().map(|key| Centroid { mean: f64::from_bits(flip(key) as u64), weight: 1.0 }));
+    #[inline(never)]
+    fn thin(&self, Clusters { centroids, settled, singles, .. }: &mut Clusters) {
         centroids.sort_by(|a, b| a.mean.total_cmp(&b.mean));
-        if let Summary::Histogram { bins } = self.summary {
-            centroids.dedup_by(|next, kept| next.mean == kept.mean && (kept.join(*next), true).1);
-            while centroids.len() > bins {
-                let cost = |at: usize| {
-                    (centroids[at].weight + centroids[at + 1].weight) * (centroids[at + 1].mean - centroids[at].mean)
-                };
-                let cheapest = (0..centroids.len() - 1).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0);
-                let next = centroids.remove(cheapest + 1);
-                centroids[cheapest].join(next);
+        match self.summary {
+            Summary::Histogram { bins } => thin_histogram(centroids, bins),
+            Summary::Quantiles { .. } => {
+                singles.sort_unstable();
+                *centroids = thinned_digest(centroids, singles);
+                singles.clear();
             }
-            return;
         }
-        let (total, mut before) = (centroids.iter().map(|centroid| centroid.weight).sum::<f64>(), 0.0);
-        centroids.dedup_by(|next, kept| {
-            let room = |rank: f64| 4.0 * DIGEST_ERROR * rank * (1.0 - rank / total);
-            let room = room(before + kept.weight / 2.0).min(room(before + kept.weight + next.weight / 2.0));
-            let joins =
-                kept.weight + next.weight <= room && (kept.mean == next.mean || (kept.mean - next.mean).is_finite());
-            if joins {
-                kept.join(*next)
-            } else {
-                before += kept.weight
-            }
-            joins
-        });
+        *settled = centroids.len();
     }
+}
+
+fn thin_histogram(centroids: &mut Vec<Centroid>, bins: usize) {
+    centroids.dedup_by(|next, kept| next.mean == kept.mean && (kept.join(*next), true).1);
+    while centroids.len() > bins {
+        let cost = |at: usize| {
+            (centroids[at].weight + centroids[at + 1].weight) * (centroids[at + 1].mean - centroids[at].mean)
+        };
+        let cheapest = (0..centroids.len() - 1).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0);
+        let next = centroids.remove(cheapest + 1);
+        centroids[cheapest].join(next);
+    }
+}
+
+/// Goes through both sorted lists together, and joins each centroid to the one before while that has room.
+fn thinned_digest(centroids: &[Centroid], singles: &[i64]) -> Vec<Centroid> {
+    let total = centroids.iter().map(|centroid| centroid.weight).sum::<f64>() + singles.len() as f64;
+    let (per_weight, mut rest, mut singles) = (1.0 / total, centroids, singles);
+    let room = |rank: f64| 4.0 * DIGEST_ERROR * rank * (1.0 - rank * per_weight);
+    let mut all = std::iter::from_fn(|| match (rest.first(), singles.first()) {
+        (Some(next), Some(&single)) if sortable(next.mean.to_bits() as i64) <= single => {
+            rest.split_off_first().copied()
+        }
+        (_, Some(_)) => singles.split_off_first().map(|&single| Centroid::single(single)),
+        (_, None) => rest.split_off_first().copied(),
+    });
+    let Some(mut kept) = all.next() else { return Vec::new() };
+    // What has joined `kept` moves its mean only when it is closed, so that no step waits for a division.
+    let closed = |kept: Centroid, pull: f64| Centroid { mean: kept.mean + pull / kept.weight, ..kept };
+    let (mut thinned, mut before, mut pull) = (Vec::with_capacity(centroids.len() + 64), 0.0, 0.0);
+    for next in all {
+        let (weight, gap) =
+            (kept.weight + next.weight, if next.mean == kept.mean { 0.0 } else { next.mean - kept.mean });
+        let fits =
+            weight <= room(before + kept.weight / 2.0) && weight <= room(before + kept.weight + next.weight / 2.0);
+        let pulled = pull + gap * next.weight;
+        if fits && pulled.is_finite() {
+            (kept.weight, pull) = (weight, pulled);
+        } else {
+            thinned.push(closed(kept, pull));
+            (before, kept, pull) = (before + kept.weight, next, 0.0);
+        }
+    }
+    thinned.push(closed(kept, pull));
+    thinned
 }
 
 /// Interpolates between the middles of centroids, except that a single number is taken to fill its whole rank.
@@ -207,10 +257,22 @@ impl Fold for Clustering {
 
     fn update(&self, states: &mut [Clusters], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let floats = self.to_float.apply(&arguments[0])?;
-        let (numbers, is_histogram) = (f64::slice(&floats), matches!(self.summary, Summary::Histogram { .. }));
+        let numbers = f64::slice(&floats);
+        if let Summary::Quantiles { .. } = self.summary {
+            groups.for_each(|row, group| {
+                let (number, state) = (numbers[row], &mut states[group]);
+                if !number.is_nan() {
+                    state.singles.push(sortable(number.to_bits() as i64));
+                }
+                if state.singles.len() > DIGEST_BUFFER {
+                    self.thin(state);
+                }
+            });
+            return Ok(());
+        }
         groups.for_each(|row, group| {
             let (mean, state) = (numbers[row], &mut states[group]);
-            if mean.is_finite() || !is_histogram && !mean.is_nan() {
+            if mean.is_finite() {
                 state.range = Some(state.range.map_or((mean, mean), |(low, high)| (low.min(mean), high.max(mean))));
                 self.add(state, Centroid { mean, weight: 1.0 });
             }
@@ -221,11 +283,16 @@ impl Fold for Clustering {
     fn merge(&self, into: &mut Clusters, other: Clusters) {
         into.range = into.range.into_iter().chain(other.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         other.centroids.into_iter().for_each(|centroid| self.add(into, centroid));
+        into.singles.extend(other.singles);
+        if into.singles.len() > DIGEST_BUFFER {
+            self.thin(into);
+        }
     }
 
     fn result(&self, state: &Clusters) -> Result<Value> {
-        let mut centroids = state.centroids.clone();
-        self.thin(&mut centroids);
+        let mut thinned = state.clone();
+        self.thin(&mut thinned);
+        let centroids = thinned.centroids;
         let Summary::Quantiles { levels, as_array, whole } = &self.summary else {
             let (low, high) = state.range.unwrap_or_default();
             let bin = |(at, own): (usize, &Centroid)| {
@@ -247,6 +314,6 @@ impl Fold for Clustering {
     }
 
     fn heap_bytes(state: &Clusters) -> usize {
-        state.centroids.capacity() * size_of::<Centroid>()
+        state.centroids.capacity() * size_of::<Centroid>() + state.singles.capacity() * size_of::<i64>()
     }
 }

@@ -5,7 +5,9 @@ mod parsing;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use num_traits::AsPrimitive;
+use pando_types::kernels::bounds;
 use pando_types::{
     DataType, Field, Result, TimeZone, Value, default_array, error, fail, list_array, text, tuple_array, with_nulls,
 };
@@ -181,6 +183,12 @@ impl Cast {
         if from.is_integer() && from != DataType::Bool {
             return with_integer!(from.to_arrow(), N => Self::total(|array| {
                 let numbers = N::slice(array);
+                let is_short = |end: N| i64::try_from(i128::from(end)).is_ok_and(|end| text::SHORT_INTEGERS.contains(&end));
+                if <[N; 2]>::from(bounds(numbers)).into_iter().all(is_short) {
+                    let views = columns::map(numbers, #[inline(always)] |number| text::integer_view(number.as_()));
+                    // SAFETY: each view holds its whole text, and then zeros.
+                    return Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), Vec::new(), None) }));
+                }
                 columns::build_strings(numbers.len(), |row, out| {
                     text::write_integer(numbers[row], out);
                     Ok(())

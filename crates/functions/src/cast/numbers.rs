@@ -5,7 +5,7 @@ use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY};
 use pando_types::{DataType, Error, TimeZone, error, fail, from_bfloat16, to_bfloat16};
 
 use super::Cast;
-use crate::columns::{Number, map};
+use crate::columns::{Number, map, test};
 use crate::with_number;
 
 /// Holds any integer, and any decimal's unscaled digits.
@@ -96,9 +96,9 @@ fn each<T: Number, U: Number>(f: impl Fn(T) -> U + Send + Sync + 'static) -> Cas
 
 /// Leaves the numbers as they are, if `holds` for all of them.
 fn requiring<T: Number>(failure: Error, holds: impl Fn(T) -> bool + Send + Sync + 'static) -> Cast {
-    Cast::partial(move |array: &ArrayRef| match T::slice(array).iter().fold(true, |all, &number| all & holds(number)) {
-        true => Ok(array.clone()),
-        false => Err(failure.clone()),
+    Cast::partial(move |array: &ArrayRef| match test(T::slice(array), &holds).has_false() {
+        true => Err(failure.clone()),
+        false => Ok(array.clone()),
     })
 }
 
@@ -139,7 +139,12 @@ fn digits_of(scaled: f64) -> i128 {
 
 fn scaling_float(to: &DataType) -> Cast {
     let unit = 10f64.powi(to.scale().into());
-    each(move |number: f64| digits_of(number * unit)).then(narrowing(to))
+    if to.width() != Some(8) {
+        return each(move |number: f64| digits_of(number * unit)).then(narrowing(to));
+    }
+    let fits = move |number: f64| (number * unit >= i64::MIN as f64) & (number * unit < -(i64::MIN as f64));
+    requiring(error!(DECIMAL_OVERFLOW, "A value does not fit {to}"), fits)
+        .then(each(move |number: f64| (number * unit) as i64))
 }
 
 fn rescaling(from: &DataType, to: &DataType) -> Cast {

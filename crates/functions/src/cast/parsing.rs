@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use pando_types::time::{day_number, rolled_day_number};
 use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, text, with_nulls};
 
 use super::{Cast, range_of};
-use crate::columns::Number;
+use crate::columns::{Number, test};
 use crate::{with_integer, with_number};
 
 impl Cast {
@@ -20,6 +20,10 @@ impl Cast {
         match to.base() {
             DataType::Bool => general,
             DataType::Float64 => general.trying(to, lenient, text::read_float::<f64>),
+            DataType::DateTime(own) if !lenient => {
+                let zone = own.unwrap_or(zone);
+                general.trying(to, false, move |bytes| u32::try_from(zone.to_utc(text::read_local_time(bytes)?)).ok())
+            }
             ty if ty.is_integer() => {
                 with_integer!(ty.to_arrow(), N => general.trying(to, lenient, text::read_integer::<N>))
             }
@@ -38,13 +42,16 @@ impl Cast {
         let (is_nullable, can_fail) = (to.is_nullable(), self.can_fail);
         let convert = move |array: &ArrayRef| {
             let (strings, mut numbers) = (array.as_binary_view(), vec![N::default(); array.len()]);
-            let was_read = BooleanBuffer::collect_bool(strings.len(), |row| {
-                read(strings.value(row)).map(|number| numbers[row] = number).is_some()
-            });
-            match Some(NullBuffer::new(was_read)).filter(|failures| failures.null_count() > 0) {
-                Some(_) if !lenient => self.apply(array),
-                failures => Ok(with_nulls(&N::array(numbers), failures.filter(|_| is_nullable))),
+            let mut was_read = vec![false; array.len()];
+            for ((number, was_read), bytes) in numbers.iter_mut().zip(&mut was_read).zip(strings.bytes_iter()) {
+                match read(bytes) {
+                    Some(value) => (*number, *was_read) = (value, true),
+                    None if !lenient => return self.apply(array),
+                    None => {}
+                }
             }
+            let failures = is_nullable.then(|| NullBuffer::new(test(&was_read, |was_read| was_read)));
+            Ok(with_nulls(&N::array(numbers), failures.filter(|failures| failures.null_count() > 0)))
         };
         Self { convert: Arc::new(convert), can_fail }
     }

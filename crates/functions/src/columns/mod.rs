@@ -1,5 +1,6 @@
 //! The loops and array plumbing that kernels and operators share.
 
+mod joined;
 mod lists;
 mod strings;
 
@@ -13,9 +14,11 @@ use pando_types::{DataType, Result, Value, with_nulls};
 
 pub use pando_types::kernels::test;
 
-pub use self::lists::{aligned_members, list_parts, owners};
+pub(crate) use self::joined::Joined;
+pub(crate) use self::lists::counts_before;
+pub use self::lists::{aligned_members, append_range, list_parts, owners};
 pub use self::strings::{INLINE_BYTES, build_strings};
-pub(crate) use self::strings::{as_bytes, cut_strings, map_bytes, split_strings};
+pub(crate) use self::strings::{as_bytes, cut_strings, map_bytes, split_strings, strings_at, strings_of};
 use crate::headroom::check_copies;
 
 /// A column, or one value that stands for all its rows.
@@ -188,8 +191,21 @@ pub(crate) fn map_pairs<A: Number, B: Number, U>(a: &Datum, b: &Datum, f: impl F
     match (A::slice(&a.array), B::slice(&b.array)) {
         (lefts, &[right]) => map(lefts, |left| f(left, right)),
         (&[left], rights) => map(rights, |right| f(left, right)),
-        (lefts, rights) => lefts.iter().zip(rights).map(|(&left, &right)| f(left, right)).collect(),
+        (lefts, rights) => zip_map(lefts, rights, f),
     }
+}
+
+/// [`map`] over two columns.
+#[multiversion(targets("x86_64+avx2+bmi2+fma"))]
+pub fn zip_map<A: Copy, B: Copy, U>(lefts: &[A], rights: &[B], f: impl Fn(A, B) -> U) -> Vec<U> {
+    let count = lefts.len().min(rights.len());
+    let mut outputs = Vec::with_capacity(count);
+    for ((output, &left), &right) in outputs.spare_capacity_mut().iter_mut().zip(lefts).zip(rights) {
+        output.write(f(left, right));
+    }
+    // SAFETY: the capacity is at least `count`, so the loop wrote that many elements.
+    unsafe { outputs.set_len(count) };
+    outputs
 }
 
 pub fn all_bits(set: bool, rows: usize) -> BooleanBuffer {

@@ -5,30 +5,54 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BinaryViewArray, ByteView, make_view};
 use arrow::buffer::Buffer;
 use pando_types::kernels::{self, VIEW_PADDING};
-use pando_types::{Result, error, fail};
+use pando_types::{Error, Result, error, fail};
 
 use super::{Number, map};
-use crate::headroom::check_column;
+use crate::headroom::{check_column, largest_column};
 
 /// Strings up to this long are held inside their view.
 pub const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 
+pub(super) fn too_large() -> Error {
+    error!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB")
+}
+
 /// Builds a string column from what `write` appends for each row.
+#[inline]
 pub fn build_strings(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<ArrayRef> {
-    let too_large = || error!(TOO_LARGE_STRING_SIZE, "The strings of one block may take at most 2 GiB");
+    /// The first rows tell how much room to make for all, up to a size from which growing costs little.
+    const SAMPLE_ROWS: usize = 256;
+    const MOST_GUESSED_BYTES: usize = 8 << 20;
     let (mut lengths, mut bytes) = (vec![0; rows], Vec::new());
+    let limit = largest_column().min(i32::MAX as usize);
     for (row, length) in lengths.iter_mut().enumerate() {
         let start = bytes.len();
-        write(row, &mut bytes)?;
-        if bytes.len() > i32::MAX as usize {
-            return Err(too_large());
+        if row == SAMPLE_ROWS {
+            bytes.reserve((start * rows / SAMPLE_ROWS / 8 * 9).min(MOST_GUESSED_BYTES));
         }
-        check_column(bytes.len())?;
+        write(row, &mut bytes)?;
+        if bytes.len() > limit {
+            return check_column(bytes.len()).and(Err(too_large()));
+        }
         *length = (bytes.len() - start) as u32;
     }
+    strings_of(bytes, &lengths)
+}
+
+/// Strings that lie end to end in `bytes`.
+pub(crate) fn strings_of(bytes: Vec<u8>, lengths: &[u32]) -> Result<ArrayRef> {
+    Ok(Arc::new(kernels::strings_of_lengths(padded(bytes), lengths).ok_or_else(too_large)?))
+}
+
+/// Strings that lie in `bytes`, each at an offset and with a length.
+pub(crate) fn strings_at(bytes: Vec<u8>, places: impl ExactSizeIterator<Item = (u32, u32)>) -> Result<ArrayRef> {
+    Ok(Arc::new(kernels::strings_in(padded(bytes), places).ok_or_else(too_large)?))
+}
+
+fn padded(mut bytes: Vec<u8>) -> Buffer {
     bytes.reserve_exact(VIEW_PADDING);
     bytes.extend([0; VIEW_PADDING]);
-    Ok(Arc::new(kernels::strings_of_lengths(Buffer::from_vec(bytes), &lengths).ok_or_else(too_large)?))
+    Buffer::from_vec(bytes)
 }
 
 /// The strings with each byte changed. Zero must stay zero, as it pads the short ones.
@@ -63,11 +87,13 @@ pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// The view of `piece`, which is empty or a slice of the string at `row`.
-#[inline]
+#[inline(always)]
 fn view_of(strings: &BinaryViewArray, row: usize, piece: &[u8]) -> u128 {
     let whole = ByteView::from(strings.views()[row]);
     if whole.length as usize <= INLINE_BYTES || piece.is_empty() {
-        return make_view(&piece[..piece.len().min(INLINE_BYTES)], 0, 0);
+        let skipped = piece.as_ptr().addr().wrapping_sub(strings.value(row).as_ptr().addr()).min(INLINE_BYTES);
+        let head = (strings.views()[row] >> 32 >> (8 * skipped)).to_le_bytes();
+        return kernels::view(&head, piece.len().min(INLINE_BYTES) as u32, 0, 0);
     }
     let buffer = strings.data_buffers()[whole.buffer_index as usize].as_slice();
     let offset = piece.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());

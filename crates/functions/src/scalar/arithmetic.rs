@@ -5,6 +5,7 @@ use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result, error, fail};
 
 use super::date_arithmetic;
 use crate::cast::WIDE;
+use crate::divisor::Divisor;
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 use crate::{dispatch, with_number};
@@ -228,20 +229,13 @@ fn division(call: &Call, kind: Division, or_zero: bool) -> Result<Kernel> {
     Ok(kernel.takes([common.clone(), common]).cast_to(&result, call.zone)?.rising(rising))
 }
 
-/// Divides unsigned numbers by multiplying with the divisor's reciprocal, which is several times faster.
+/// For unsigned numbers, and a divisor of their type that is at least 2.
 fn by_constant(ty: &DataType, divisor: u64, kind: Division) -> Kernel {
-    let pick = move |number: u64, quotient: u64| {
-        if kind == Division::Quotient { quotient } else { number - quotient * divisor }
-    };
-    // The reciprocal has 65 bits, of which the top one is left out and added back after multiplying.
-    let shift = (divisor - 1).ilog2();
-    let reciprocal = ((((1u128 << (shift + 1)) - u128::from(divisor)) << 64) / u128::from(divisor)) as u64 + 1;
-    let divide = move |number: u64| {
-        let high = ((u128::from(number) * u128::from(reciprocal)) >> 64) as u64;
-        pick(number, (((number - high) >> 1) + high) >> shift)
-    };
-    match ty {
-        DataType::UInt32 => Kernel::unary(ty.clone(), move |number: u32| divide(number.into()) as u32),
-        _ => Kernel::unary(ty.clone(), divide),
+    let (by, narrow) = (Divisor::new(divisor), divisor as u32);
+    match (ty, kind == Division::Quotient) {
+        (DataType::UInt32, true) => Kernel::unary(ty.clone(), move |number| by.narrow(number)),
+        (DataType::UInt32, false) => Kernel::unary(ty.clone(), move |number: u32| number - by.narrow(number) * narrow),
+        (_, true) => Kernel::unary(ty.clone(), move |number| by.wide(number)),
+        (_, false) => Kernel::unary(ty.clone(), move |number: u64| number - by.wide(number) * divisor),
     }
 }

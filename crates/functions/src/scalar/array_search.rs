@@ -1,5 +1,7 @@
 //! Finding a member of an array or a map, by its place, its value or its key.
 
+use std::hint::select_unpredictable;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use pando_types::{DataType, Result, Value, default_array, fail, list_array};
@@ -86,6 +88,33 @@ fn find(list: &Datum, sought: &Datum, wanted: Wanted) -> Result<Vec<u64>> {
     Ok(map(&if wanted == Wanted::First { lists.first_places(&equal) } else { lists.counts(&equal) }, u64::from))
 }
 
+/// The position of the member at each place. Either the arrays or the places may be one for all rows.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
+fn locate(offsets: &[i32], places: &[i64], rows: usize) -> Vec<u32> {
+    let narrow = |place: i64| place.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    let position = |start: i32, end: i32, place: i32| {
+        // 0, and places beyond either end, wrap around to beyond the length.
+        let within = place.wrapping_add(select_unpredictable(place > 0, -1, end - start)) as u32;
+        select_unpredictable(within < (end - start) as u32, within.wrapping_add(start as u32), MISSING)
+    };
+    let mut positions = vec![0; rows];
+    let ranges = offsets.iter().zip(&offsets[1..]);
+    match (offsets, places) {
+        (_, &[place]) => {
+            for (slot, (&start, &end)) in positions.iter_mut().zip(ranges) {
+                *slot = position(start, end, narrow(place));
+            }
+        }
+        (&[start, end], _) => return map(places, |place| position(start, end, narrow(place))),
+        _ => {
+            for ((slot, (&start, &end)), &place) in positions.iter_mut().zip(ranges).zip(places) {
+                *slot = position(start, end, narrow(place));
+            }
+        }
+    }
+    positions
+}
+
 /// A member that is not there is the default of its type, or NULL.
 fn element(call: &Call, or_null: bool) -> Result<Kernel> {
     call.count(2..=2)?;
@@ -119,23 +148,22 @@ fn element(call: &Call, or_null: bool) -> Result<Kernel> {
             }
             _ => (&lists.members, args[1].clone()),
         };
-        let (place, nulls) = (places.numbers::<i64>(), args[1].nulls(rows));
-        let locate = |row| {
-            let (range, place) = (lists.range(row), place(row));
-            // 0, and places beyond either end, wrap around to beyond the length.
-            let within = if place > 0 { place - 1 } else { place.wrapping_add(range.len() as i64) } as usize;
-            std::hint::select_unpredictable(within < range.len(), range.start.wrapping_add(within) as u32, MISSING)
-        };
-        let positions: Vec<u32> = (0..rows).map(locate).collect();
-        let found = test(&positions, |position| position != MISSING);
+        let nulls = args[1].nulls(rows);
+        let positions = locate(&lists.offsets, i64::slice(&places.array), rows);
         let values = match members.is_empty() {
             true => take(&default, vec![0; rows])?,
+            false if members.len() < rows / 8 => {
+                let with_default = pando_types::kernels::concat(&[members, &default])?;
+                let last = members.len() as u32;
+                take(&with_default, map(&positions, |position| position.min(last)))?
+            }
             false if members.data_type().is_nested() => {
                 let place = |&position: &u32| if position == MISSING { (1, 0) } else { (0, position as usize) };
                 arrow::compute::interleave(&[members, &default], &Vec::from_iter(positions.iter().map(place)))?
             }
             false => {
                 let own = take(members, map(&positions, |position| if position == MISSING { 0 } else { position }))?;
+                let found = test(&positions, |position| position != MISSING);
                 choose(&found, &own.into(), &Datum { array: default.clone(), constant: true })?
             }
         };

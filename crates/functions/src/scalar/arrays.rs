@@ -10,9 +10,9 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::OffsetBuffer;
 use pando_types::{DataType, Result, Value, default_array, fail, list_array, tuple_array};
 
-use super::lists::{Lists, allow, assemble, element_of, is_array, is_map, rearrange};
+use super::lists::{Lists, allow, assemble, collect, element_of, is_array, is_map, rearrange};
 use super::strings::substring;
-use crate::columns::{Datum, Number, fill_nulls, list_parts, owners};
+use crate::columns::{Datum, Number, append_range, fill_nulls, list_parts, owners};
 use crate::kernel::{Call, Kernel, MANY, any};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
@@ -74,8 +74,11 @@ pub(super) fn of_columns(element: &DataType, columns: &[Datum], rows: usize) -> 
     if columns.is_empty() {
         return list_array(OffsetBuffer::new_zeroed(rows), default_array(element, 0)?);
     }
-    assemble(&columns.iter().map(|column| &column.array).collect::<Vec<_>>(), rows, |row, out| {
-        out.extend(columns.iter().map(|column| column.position(row)).enumerate());
+    if let [only] = columns {
+        return list_array(OffsetBuffer::from_repeated_length(1, rows), only.clone().into_array(rows)?);
+    }
+    assemble(&columns.iter().map(|column| &column.array).collect::<Vec<_>>(), rows, |row, starts, out| {
+        out.extend(columns.iter().zip(starts).map(|(column, start)| (start + column.position(row)) as u32));
         Ok(())
     })
 }
@@ -83,6 +86,17 @@ pub(super) fn of_columns(element: &DataType, columns: &[Datum], rows: usize) -> 
 fn range(call: &Call) -> Result<Kernel> {
     call.expect_some(&[DataType::is_integer, DataType::is_integer, DataType::is_integer], 2)?;
     let ty = supertype(call.types())?;
+    if call.arguments.len() == 1 && ty.is_unsigned() {
+        let from_zero = |args: &[Datum], rows| {
+            let counts = u64::slice(&args[0].array);
+            let (offsets, numbers) = collect(rows, |row, out| {
+                allow(out.len(), counts[row].into()).map(|count| append_range(out, 0..count))
+            })?;
+            list_array(offsets, u32::array(numbers))
+        };
+        let kernel = Kernel::new(DataType::array(DataType::UInt32), from_zero).takes([DataType::UInt64]).can_fail();
+        return kernel.cast_to(&DataType::array(ty), call.zone);
+    }
     let run = |args: &[Datum], rows| {
         let bounds: Vec<_> = args.iter().map(Datum::numbers::<i128>).collect();
         let (mut offsets, mut lines, mut total) = (vec![0], Vec::with_capacity(rows), 0);
@@ -114,8 +128,8 @@ fn with_constant(call: &Call) -> Result<Kernel> {
     call.expect(&[|ty| ty.is_integer() && !ty.is_nullable(), any])?;
     let run = |args: &[Datum], rows| {
         let count = args[0].numbers::<u64>();
-        assemble(&[&args[1].array], rows, |row, out| {
-            out.extend(repeat_n((0, args[1].position(row)), allow(out.len(), count(row).into())?));
+        assemble(&[&args[1].array], rows, |row, _, out| {
+            out.extend(repeat_n(args[1].position(row) as u32, allow(out.len(), count(row).into())?));
             Ok(())
         })
     };
@@ -129,8 +143,10 @@ pub(super) fn concat(call: &Call, accepts: fn(&DataType) -> bool) -> Result<Kern
     }
     let run = |args: &[Datum], rows| {
         let lists: Vec<_> = args.iter().map(Lists::of).collect();
-        assemble(&lists.iter().map(|list| &list.members).collect::<Vec<_>>(), rows, |row, out| {
-            lists.iter().enumerate().for_each(|(source, list)| out.extend(list.range(row).map(|at| (source, at))));
+        assemble(&lists.iter().map(|list| &list.members).collect::<Vec<_>>(), rows, |row, starts, out| {
+            for (list, start) in lists.iter().zip(starts) {
+                append_range(out, moved(list.range(row), *start));
+            }
             Ok(())
         })
     };
@@ -143,9 +159,10 @@ fn push(call: &Call, back: bool) -> Result<Kernel> {
     let element = supertype([&element_of(call, 0)?, call.ty(1)])?.without_low_cardinality();
     let run = move |args: &[Datum], rows| {
         let list = Lists::of(&args[0]);
-        assemble(&[&list.members, &args[1].array], rows, |row, out| {
-            let new = (1, args[1].position(row));
-            out.extend((!back).then_some(new).into_iter().chain(list.range(row).map(|at| (0, at))));
+        assemble(&[&list.members, &args[1].array], rows, |row, starts, out| {
+            let new = (starts[1] + args[1].position(row)) as u32;
+            out.extend((!back).then_some(new));
+            append_range(out, list.range(row));
             out.extend(back.then_some(new));
             Ok(())
         })
@@ -153,12 +170,12 @@ fn push(call: &Call, back: bool) -> Result<Kernel> {
     Ok(Kernel::new(DataType::array(element.clone()), run).takes([DataType::array(element.clone()), element]))
 }
 
-fn positions(range: impl Iterator<Item = usize>, out: &mut Vec<u32>) {
-    out.extend(range.map(|at| at as u32));
+fn moved(range: Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
 }
 
 fn part(call: &Call, kept: fn(Range<usize>) -> Range<usize>) -> Result<Kernel> {
-    rearrange(call, 1..=1, move |_| Ok(move |range, out: &mut Vec<u32>| positions(kept(range), out)))
+    rearrange(call, 1..=1, move |_| Ok(move |range, out: &mut Vec<u32>| append_range(out, kept(range))))
 }
 
 fn is_count(ty: &DataType) -> bool {
@@ -178,7 +195,7 @@ fn slice(call: &Call) -> Result<Kernel> {
         let (offset, count) = (offsets.numbers::<i64>(), counts.numbers::<i64>());
         list.pick(rows, |row, out| {
             let whole = list.range(row);
-            positions(substring(whole.len(), offset(row), count(row)).map(|at| whole.start + at), out);
+            append_range(out, moved(substring(whole.len(), offset(row), count(row)), whole.start));
         })
     };
     let (result, number) = (call.ty(0).without_low_cardinality(), DataType::Int64.nullable());
@@ -192,10 +209,10 @@ fn resize(call: &Call) -> Result<Kernel> {
     let default = Datum::constant(&element, &element.default_value())?;
     let run = move |args: &[Datum], rows| {
         let (list, size, filler) = (Lists::of(&args[0]), args[1].numbers::<i64>(), args.get(2).unwrap_or(&default));
-        assemble(&[&list.members, &filler.array], rows, |row, out| {
+        assemble(&[&list.members, &filler.array], rows, |row, starts, out| {
             let (wanted, whole) = (allow(out.len(), size(row).unsigned_abs().into())?, list.range(row));
-            let (added, own) =
-                (repeat_n((1, filler.position(row)), wanted.saturating_sub(whole.len())), whole.map(|at| (0, at)));
+            let added = repeat_n((starts[1] + filler.position(row)) as u32, wanted.saturating_sub(whole.len()));
+            let own = whole.start as u32..whole.end as u32;
             match size(row) < 0 {
                 true => out.extend(added.chain(own.clone().skip(own.len().saturating_sub(wanted)))),
                 false => out.extend(own.take(wanted).chain(added)),
@@ -208,7 +225,9 @@ fn resize(call: &Call) -> Result<Kernel> {
 }
 
 pub(super) fn reverse(call: &Call) -> Result<Kernel> {
-    rearrange(call, 1..=1, |_| Ok(|range: Range<usize>, out: &mut Vec<u32>| positions(range.rev(), out)))
+    rearrange(call, 1..=1, |_| {
+        Ok(|range: Range<usize>, out: &mut Vec<u32>| out.extend(range.rev().map(|at| at as u32)))
+    })
 }
 
 fn flatten(call: &Call) -> Result<Kernel> {
@@ -264,7 +283,7 @@ pub(super) fn sort(call: &Call, descending: bool) -> Result<Kernel> {
         let order = crate::floats::comparator(keys, keys, descending)?;
         Ok(move |range: Range<usize>, out: &mut Vec<u32>| {
             let start = out.len();
-            positions(range, out);
+            append_range(out, range);
             out[start..].sort_by(|&a, &b| order(a as usize, b as usize));
         })
     })

@@ -30,7 +30,8 @@ pub(super) fn register(all: &mut Registry) {
     all.add("bitNot", |call| {
         call.expect(&[|ty| ty.is_string() || ty.is_integer() && *ty != DataType::Bool])?;
         if call.ty(0).is_string() {
-            return super::strings::same_length(|bytes, out| out.extend(bytes.iter().map(|byte| !byte)))(call);
+            let inverted = super::strings::rewriting(|bytes, out| out.extend(bytes.iter().map(|byte| !byte)));
+            return Ok(inverted(call)?.giving(call.ty(0).clone()));
         }
         Ok(with_integer!(call.ty(0).to_arrow(), T => Kernel::unary(call.ty(0).clone(), |x: T| !x)))
     });

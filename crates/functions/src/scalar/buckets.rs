@@ -8,6 +8,7 @@ use super::clock::{Clock, Step, month_number, unit_named};
 use super::dates::{clock_and_mode, start_of_week};
 use crate::cast::range_of;
 use crate::columns::{Datum, Number};
+use crate::divisor::Divisor;
 use crate::kernel::{Call, Kernel, any};
 use crate::registry::Registry;
 
@@ -161,9 +162,10 @@ impl Bucket<'_> {
             && !from_midnight
             && [self.call.ty(index), &self.result].iter().all(|ty| matches!(ty, DataType::DateTime(_)))
             && (clock.zone.is_utc() || 900 % span != 0)
+            && let Ok(span @ 2..) = u32::try_from(span)
         {
-            // Floats divide numbers of this size exactly, and several at once.
-            let start = move |time: u32| ((f64::from(time) / span as f64).floor() * span as f64) as u32;
+            let by = Divisor::new(span.into());
+            let start = move |time: u32| by.narrow(time) * span;
             return Kernel::new(self.result.clone(), move |args, _| {
                 Ok(u32::array(crate::columns::map(u32::slice(&args[index].array), start)))
             });

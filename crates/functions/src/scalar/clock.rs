@@ -3,12 +3,15 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::datatypes::DataType as Arrow;
+use num_traits::{AsPrimitive, Bounded};
+use pando_types::kernels::bounds;
 use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY};
 use pando_types::{DataType, IntervalUnit, Result, TimeZone, error};
 
 use crate::columns::{self, Datum, Number};
-use crate::dispatch;
 use crate::kernel::{Call, Kernel};
+use crate::{dispatch, with_integer};
 
 pub(super) const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
 
@@ -28,16 +31,16 @@ pub(super) fn ticks_of(times: &Datum) -> Vec<i64> {
 
 /// The answers of one function of a day. Rows tend to share a few days, so each is worked out once.
 #[derive(Default)]
-struct ByDay<U>(Mutex<Arc<(i64, Vec<U>)>>);
+pub(super) struct ByDay<U>(Mutex<Arc<(i64, Vec<U>)>>);
 
 impl<U: Copy> ByDay<U> {
-    fn map(&self, days: &[i64], f: impl Fn(i64) -> U) -> Vec<U> {
-        let (first, last) = bounds(days);
+    pub fn map<T: Copy + Ord + Bounded + Into<i64>>(&self, days: &[T], f: impl Fn(i64) -> U) -> Vec<U> {
+        let [first, last] = <[T; 2]>::from(bounds(days)).map(T::into);
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut known = lock().clone();
         if first < known.0 || last >= known.0 + known.1.len() as i64 {
             if last.abs_diff(first) >= days.len() as u64 {
-                return days.iter().map(|&day| f(day)).collect();
+                return days.iter().map(|&day| f(day.into())).collect();
             }
             // The next rows will probably reach a little further.
             let margin = (last - first) / 8;
@@ -45,22 +48,16 @@ impl<U: Copy> ByDay<U> {
             *lock() = known.clone();
         }
         let (first, answers) = (known.0, known.1.as_slice());
-        columns::map(days, |day| answers[(day - first) as usize])
+        days.iter().map(|&day| answers[(day.into() - first) as usize]).collect()
     }
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2+bmi2+fma"))]
-fn bounds(days: &[i64]) -> (i64, i64) {
-    let (mut first, mut last) = (i64::MAX, i64::MIN);
-    for &day in days {
-        (first, last) = (first.min(day), last.max(day));
-    }
-    (first, last)
-}
+/// Stands for the offset of a day on which it changes.
+const UNSTEADY: i32 = i32::MIN;
 
 thread_local! {
-    /// For the zone that was last used, the offset of each UTC day that has only one.
-    static STEADY_OFFSETS: RefCell<(TimeZone, ByDay<Option<i32>>)> = RefCell::default();
+    /// For the zone that was last used, the offset of each UTC day.
+    static STEADY_OFFSETS: RefCell<(TimeZone, ByDay<i32>)> = RefCell::default();
 }
 
 impl Clock {
@@ -73,55 +70,84 @@ impl Clock {
         Ok(Self::new(call.ty(0), call.named_zone(zone_index)?.unwrap_or(call.zone)))
     }
 
-    /// Calls `f` with each row's local seconds and its UTC offset.
+    /// Calls `f` with each row's local seconds and its UTC offset. A date is midnight, with no offset.
     pub fn map<U>(self, times: &Datum, f: impl Fn(i64, i64) -> U) -> Vec<U> {
-        if self.zone.is_utc() && *times.array.data_type() == u32::ARROW {
-            return columns::map(u32::slice(&times.array), |time| f(time.into(), 0));
+        let seconds = self.seconds(times);
+        if self.is_date || self.zone.is_utc() {
+            return columns::map(&seconds, |local| f(local, 0));
         }
-        let (locals, offsets) = self.read(times);
-        locals.into_iter().zip(offsets).map(|(local, offset)| f(local, offset)).collect()
+        let offsets = self.offsets(&seconds, &columns::map(&seconds, |utc| utc.div_euclid(SECONDS_PER_DAY)));
+        columns::zip_map(&seconds, &offsets, |utc, offset| f(utc + i64::from(offset), offset.into()))
     }
 
-    /// Each row's local seconds, and its UTC offset. A date is midnight, with no offset.
-    fn read(self, times: &Datum) -> (Vec<i64>, Vec<i64>) {
-        let seconds = match self {
+    /// Calls `f` with each row's local day and second of the day.
+    pub fn map_days<U>(self, times: &Datum, f: impl Fn(i64, u32) -> U) -> Vec<U> {
+        const DAY: u32 = SECONDS_PER_DAY as u32;
+        if *times.array.data_type() != u32::ARROW {
+            return self
+                .map(times, |local, _| f(local.div_euclid(SECONDS_PER_DAY), local.rem_euclid(SECONDS_PER_DAY) as u32));
+        }
+        // In 32 bits, dividing works on whole vectors.
+        let times = u32::slice(&times.array);
+        if self.zone.is_utc() {
+            return columns::map(times, |time| f((time / DAY).into(), time % DAY));
+        }
+        let offsets = self.offsets(times, &columns::map(times, |time| time / DAY));
+        columns::zip_map(times, &offsets, |time, offset| {
+            let since_yesterday = (time % DAY + DAY).wrapping_add_signed(offset);
+            f(i64::from(time / DAY + since_yesterday / DAY) - 1, since_yesterday % DAY)
+        })
+    }
+
+    fn seconds(self, times: &Datum) -> Vec<i64> {
+        match self {
             Self { is_date: true, .. } => columns::map(&ticks_of(times), |day| day * SECONDS_PER_DAY),
             Self { ticks_per_second: 1, .. } => ticks_of(times),
             Self { ticks_per_second: 1000, .. } => columns::map(&ticks_of(times), |ticks| ticks.div_euclid(1000)),
             _ => columns::map(&ticks_of(times), |ticks| ticks.div_euclid(self.ticks_per_second)),
-        };
-        if self.is_date || self.zone.is_utc() {
-            let offsets = vec![0; seconds.len()];
-            return (seconds, offsets);
         }
-        // A day that ends with the offset that it began with had no other.
-        let offset_at = |utc: i64| self.zone.to_local(utc) - utc;
-        let steady = STEADY_OFFSETS.with_borrow_mut(|(zone, offsets)| {
+    }
+
+    /// The UTC offset at each of these seconds, which lie in these UTC days.
+    fn offsets<T: Copy + Ord + Bounded + Into<i64>>(self, seconds: &[T], days: &[T]) -> Vec<i32> {
+        let offset_at = |utc: i64| (self.zone.to_local(utc) - utc) as i32;
+        let mut offsets = STEADY_OFFSETS.with_borrow_mut(|(zone, offsets)| {
             if *zone != self.zone {
                 (*zone, *offsets) = (self.zone, ByDay::default());
             }
-            offsets.map(&columns::map(&seconds, |utc| utc.div_euclid(SECONDS_PER_DAY)), |day| {
+            // A day that ends with the offset that it began with had no other.
+            offsets.map(days, |day| {
                 let [early, late] = [day, day + 1].map(|day| offset_at(day.saturating_mul(SECONDS_PER_DAY)));
-                (early == late).then_some(early as i32)
+                if early == late { early } else { UNSTEADY }
             })
         });
-        let row = |(&utc, steady): (&i64, Option<i32>)| {
-            let offset = steady.map_or_else(|| offset_at(utc), i64::from);
-            (utc + offset, offset)
-        };
-        seconds.iter().zip(steady).map(row).unzip()
+        for row in columns::test(&offsets, |offset| offset == UNSTEADY).set_indices() {
+            offsets[row] = offset_at(seconds[row].into());
+        }
+        offsets
     }
 
     /// A function of the day of the argument at `index`.
     pub fn by_day(self, index: usize, result: DataType, f: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Kernel {
-        let f: Box<dyn Fn(i64) -> i64 + Send + Sync> = Box::new(f);
-        let known = ByDay::default();
-        let run = move |args: &[Datum], _| Ok(i64::array(known.map(&self.days(&args[index]), &f)));
-        Kernel::new(DataType::Int64, run).held_as(result)
+        self.by_boxed_day(index, result, Box::new(f))
+    }
+
+    fn by_boxed_day(self, index: usize, result: DataType, f: Box<dyn Fn(i64) -> i64 + Send + Sync>) -> Kernel {
+        with_integer!(result.to_arrow(), U => {
+            let known = ByDay::default();
+            Kernel::new(result, move |args, _| {
+                let (times, f) = (&args[index], |day| AsPrimitive::<U>::as_(f(day)));
+                Ok(U::array(match times.array.data_type() {
+                    Arrow::UInt16 => known.map(u16::slice(&times.array), f),
+                    Arrow::UInt32 => known.map(&self.map_days(times, |day, _| day as i32), f),
+                    _ => known.map(&self.days(times), f),
+                }))
+            })
+        })
     }
 
     pub fn days(self, times: &Datum) -> Vec<i64> {
-        if self.is_date { ticks_of(times) } else { self.map(times, |local, _| local.div_euclid(SECONDS_PER_DAY)) }
+        if self.is_date { ticks_of(times) } else { self.map_days(times, |day, _| day) }
     }
 }
 
@@ -164,10 +190,10 @@ pub(super) fn unit_named(name: &str) -> Result<IntervalUnit> {
 const CYCLE_MONTHS: i64 = 4800;
 const CYCLE_DAYS: i64 = 146_097;
 
-/// The days of a cycle before each of its months.
-static DAYS_BEFORE: [u32; CYCLE_MONTHS as usize] = {
+/// The days of a cycle before each of its months, and before the next cycle.
+static DAYS_BEFORE: [u32; CYCLE_MONTHS as usize + 1] = {
     let (mut days, mut month) = ([0; _], 0);
-    while month + 1 < CYCLE_MONTHS as usize {
+    while month < CYCLE_MONTHS as usize {
         let is_leap = month / 12 % 4 == 0 && (month / 12 % 100 != 0 || month < 12);
         days[month + 1] = days[month] + [31, 28 + is_leap as u32, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month % 12];
         month += 1;
@@ -178,8 +204,15 @@ static DAYS_BEFORE: [u32; CYCLE_MONTHS as usize] = {
 /// The first day of a month that is counted from the year 0.
 #[inline]
 pub(super) fn first_day_of(month: i64) -> i64 {
-    let in_cycle = DAYS_BEFORE[month.rem_euclid(CYCLE_MONTHS) as usize];
-    CALENDAR_DAYS.start() + month.div_euclid(CYCLE_MONTHS) * CYCLE_DAYS + i64::from(in_cycle)
+    month_bounds(month).0
+}
+
+/// [`first_day_of`] a month, and of the next.
+#[inline(always)]
+pub(super) fn month_bounds(month: i64) -> (i64, i64) {
+    let (cycle, within) = (month.div_euclid(CYCLE_MONTHS), month.rem_euclid(CYCLE_MONTHS) as usize);
+    let start = CALENDAR_DAYS.start() + cycle * CYCLE_DAYS;
+    (start + i64::from(DAYS_BEFORE[within]), start + i64::from(DAYS_BEFORE[within + 1]))
 }
 
 /// Months since the year 0.

@@ -1,7 +1,6 @@
 //! Comparisons. NaN compares false, and numbers of different types compare by their true size.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Scalar};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
@@ -9,12 +8,13 @@ use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType as Arrow;
 use pando_types::{DataType, Result, text};
 
-use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, map_pairs, test};
+use crate::choose::choose;
+use crate::columns::{Datum, INLINE_BYTES, Number, add_nulls, all_bits, bits_array, map_pairs, test, zip_map};
 use crate::floats::comparator;
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::supertype::supertype_of;
-use crate::{comparison_type, exact_constant, with_number};
+use crate::{comparison_type, exact_constant, with_integer, with_number};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Comparison {
@@ -216,16 +216,19 @@ fn compare(left: &Datum, comparison: Comparison, right: &Datum, rows: usize) -> 
 }
 
 fn compare_numbers<T: Number>(lefts: &[T], comparison: Comparison, rights: &[T]) -> BooleanBuffer {
-    let &[right] = rights else {
-        return BooleanBuffer::collect_bool(lefts.len(), |row| comparison.holds(lefts[row].partial_cmp(&rights[row])));
-    };
+    fn by<T: Number>(lefts: &[T], rights: &[T], holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
+        match rights {
+            &[right] => test(lefts, |left| holds(left, right)),
+            _ => test(&zip_map(lefts, rights, holds), |holds| holds),
+        }
+    }
     match comparison {
-        Comparison::Equal => test(lefts, |left| left == right),
+        Comparison::Equal => by(lefts, rights, |left, right| left == right),
         Comparison::NotEqual => !&compare_numbers(lefts, Comparison::Equal, rights),
-        Comparison::Less => test(lefts, |left| left < right),
-        Comparison::LessOrEqual => test(lefts, |left| left <= right),
-        Comparison::Greater => test(lefts, |left| left > right),
-        Comparison::GreaterOrEqual => test(lefts, |left| left >= right),
+        Comparison::Less => by(lefts, rights, |left, right| left < right),
+        Comparison::LessOrEqual => by(lefts, rights, |left, right| left <= right),
+        Comparison::Greater => by(lefts, rights, |left, right| left > right),
+        Comparison::GreaterOrEqual => by(lefts, rights, |left, right| left >= right),
     }
 }
 
@@ -267,6 +270,12 @@ fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
     };
     let run = move |args: &[Datum], rows| {
         args[1..].iter().try_fold(args[0].clone().into_array(rows)?, |best, next| {
+            if best.data_type().is_integer() && best.null_count() + next.array.null_count() == 0 {
+                return Ok(with_integer!(best.data_type(), T => T::array(match is_least {
+                    true => map_pairs(&best.clone().into(), next, <T as Ord>::min),
+                    false => map_pairs(&best.clone().into(), next, <T as Ord>::max),
+                })));
+            }
             let plain = |array| Datum::from(pando_types::with_nulls(array, None));
             let next = next.clone().into_array(rows)?;
             let mut wins = if best.data_type().is_nested() {
@@ -280,7 +289,7 @@ fn extreme(call: &Call, better: Comparison) -> Result<Kernel> {
             }
             wins = best.nulls().map_or(wins.clone(), |nulls| &wins | &!nulls.inner());
             wins = next.nulls().map_or(wins.clone(), |nulls| &wins & nulls.inner());
-            Ok(Arc::clone(&arrow::compute::kernels::zip::zip(&wins.into(), &next, &best)?))
+            choose(&wins, &next.into(), &best.into())
         })
     };
     Ok(Kernel::new(ty.clone(), run).takes(vec![ty; count]).held_as(result).keeps_dictionary())

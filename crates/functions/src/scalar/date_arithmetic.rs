@@ -1,10 +1,12 @@
 //! Moving dates and times by intervals, and measuring between them.
 
 use chrono::Datelike;
-use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, year_month_day};
+use pando_types::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of};
 use pando_types::{DataType, IntervalUnit, Result};
 
-use super::clock::{Clock, NANOSECONDS_PER_SECOND, Step, first_day_of, month_number, ticks_of, unit_named};
+use super::clock::{
+    ByDay, Clock, NANOSECONDS_PER_SECOND, Step, first_day_of, month_bounds, month_number, ticks_of, unit_named,
+};
 use super::dates::start_of_week;
 use crate::columns::{Datum, Number, map_pairs};
 use crate::kernel::{Call, Kernel};
@@ -93,14 +95,22 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
         Step::Ticks(digits) => Some(ticks_per_second / 10i64.pow(digits.into())),
         Step::Months(_) | Step::Days(_) => None,
     };
+    let split_days = ByDay::default();
     let run = move |args: &[Datum], _| {
-        let (times, amounts) = (i64::array(ticks_of(&args[time])).into(), &args[1 - time]);
+        let (times, amounts): (Datum, _) = (i64::array(ticks_of(&args[time])).into(), &args[1 - time]);
         Ok(i64::array(match (ticks_per_unit, step) {
             (Some(size), _) => {
                 map_pairs(&times, amounts, |ticks: i64, n: i64| ticks.wrapping_add(n.wrapping_mul(size * sign)))
             }
+            (None, Step::Months(size)) if is_date => {
+                let (first, last) = CALENDAR_DAYS.into_inner();
+                let dates = split_days.map(i64::slice(&times.array), |day| month_and_day(day.clamp(first, last)));
+                map_pairs(&i32::array(dates).into(), amounts, |date, n: i64| {
+                    add_months(date, n.wrapping_mul(size * sign))
+                })
+            }
             (None, Step::Months(size)) => map_pairs(&times, amounts, |ticks, n: i64| {
-                on_calendar(ticks, &|day| add_months(day, n.wrapping_mul(size * sign)))
+                on_calendar(ticks, &|day| add_months(month_and_day(day), n.wrapping_mul(size * sign)))
             }),
             (None, _) => {
                 let size = if unit == IntervalUnit::Week { 7 * sign } else { sign };
@@ -115,13 +125,21 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
     Ok(Kernel::new(DataType::Int64, run).takes(takes).held_as(result))
 }
 
+/// The months since the year 0, and in the low five bits, the days since the first of the month.
+fn month_and_day(day: i64) -> i32 {
+    // A time at either end of the calendar can be a day beyond it in its zone.
+    let day = day.clamp(CALENDAR_DAYS.start() - 1, CALENDAR_DAYS.end() + 1);
+    let month = month_number(day);
+    (month << 5 | (day - first_day_of(month))) as i32
+}
+
 /// Keeps the day of the month, or takes the last day of a month that is too short for it.
-fn add_months(day: i64, months: i64) -> i64 {
+#[inline(always)]
+fn add_months(month_and_day: i32, months: i64) -> i64 {
     let (first, last) = CALENDAR_DAYS.into_inner();
-    let (year, month, day) = year_month_day(day.clamp(first, last));
-    let moved = i64::from(12 * year + month) - 1 + months.clamp(i32::MIN.into(), i32::MAX.into());
-    let kept = first_day_of(moved) + i64::from(day) - 1;
-    if day <= 28 { kept } else { kept.min(first_day_of(moved + 1) - 1) }.clamp(first, last)
+    let moved = i64::from(month_and_day >> 5) + months.clamp(i32::MIN.into(), i32::MAX.into());
+    let (start, next) = month_bounds(moved);
+    (start + i64::from(month_and_day & 31)).min(next - 1).clamp(first, last)
 }
 
 #[derive(Clone, Copy)]

@@ -1,16 +1,16 @@
 //! Writing and reading times by MySQL's patterns, such as `%Y-%m-%d %H:%i:%s`, and reading them by best effort.
 
+use arrow::array::{ArrayRef, AsArray};
 use chrono::{Datelike, NaiveDate};
-use pando_types::time::{
-    CALENDAR_DAYS, MONTH_NAMES, SECONDS_PER_DAY, WEEKDAY_NAMES, date_of, day_number, year_month_day,
-};
+use pando_types::kernels::{VIEW_PADDING, append_row};
+use pando_types::time::{MONTH_NAMES, SECONDS_PER_DAY, WEEKDAY_NAMES, date_of, day_number};
 use pando_types::{DataType, ErrorCode, Result, TimeZone, Value, fail, text};
 
 use super::clock::{Clock, ticks_of};
 use super::conversion::{FAILURES, reading};
 use crate::Cast;
-use crate::cast::parse_time;
-use crate::columns::{Datum, build_strings};
+use crate::cast::{parse_time, range_of};
+use crate::columns::{Datum, Number, build_strings, strings_of};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -86,129 +86,128 @@ fn pieces(pattern: &[u8]) -> Result<Vec<Piece>> {
 fn format(call: &Call) -> Result<Kernel> {
     call.expect_some(&[|ty| ty.is_date_or_time() || ty.is_integer(), DataType::is_string, DataType::is_string], 1)?;
     let ty = if call.ty(0).is_integer() { DataType::DateTime(None) } else { call.ty(0).clone() };
-    let (clock, pattern) = (Clock::of(call, 2)?, pieces(call.bytes(1)?)?);
-    let template = Template::of(&pattern);
+    let (clock, stretches) = (Clock::of(call, 2)?, stretches(&pieces(call.bytes(1)?)?));
     let run = move |args: &[Datum], rows| {
-        let (times, ticks) = (clock.map(&args[0], |local, offset| (local, offset)), ticks_of(&args[0]));
-        build_strings(rows, |row, out| {
-            let ((local, offset), per_second) = (times[row], clock.ticks_per_second);
-            if let Some(template) =
-                template.as_ref().filter(|_| CALENDAR_DAYS.contains(&local.div_euclid(SECONDS_PER_DAY)))
-            {
-                template.fill(local, out);
-                return Ok(());
+        let (first, last) = range_of(&DataType::Int64);
+        crate::headroom::check_column(stretches.len() * rows * 2 * size_of::<u128>())?;
+        let times = match *args[0].array.data_type() == u32::ARROW {
+            true => clock.map_days(&args[0], |day, second| (day as i32, second)),
+            false => clock.map(&args[0], |local, _| {
+                let local = local.clamp(first, last);
+                (local.div_euclid(SECONDS_PER_DAY) as i32, local.rem_euclid(SECONDS_PER_DAY) as u32)
+            }),
+        };
+        let column = |stretch: &Stretch| match stretch {
+            Stretch::Fixed { text, pairs } => filled_in(text, pairs, &times),
+            Stretch::Field(b'f') => {
+                let (ticks, per_second) = (ticks_of(&args[0]), clock.ticks_per_second);
+                build_strings(rows, |row, out| {
+                    text::write_padded(ticks[row].rem_euclid(per_second) * 1_000_000 / per_second, 6, out);
+                    Ok(())
+                })
             }
-            let time = Written {
-                date: date_of(local.div_euclid(SECONDS_PER_DAY)),
-                second: local.rem_euclid(SECONDS_PER_DAY) as u32,
-                microsecond: (ticks[row].rem_euclid(per_second) * 1_000_000 / per_second) as u32,
-                offset,
-            };
-            pattern.iter().for_each(|piece| match *piece {
-                Piece::Byte(byte) => out.push(byte),
-                Piece::Field(letter) => time.write(letter, out),
-            });
-            Ok(())
-        })
+            Stretch::Field(letter) => {
+                let offsets = clock.map(&args[0], |_, offset| offset);
+                build_strings(rows, |row, out| {
+                    write_field(*letter, date_of(times[row].0.into()), times[row].1, offsets[row], out);
+                    Ok(())
+                })
+            }
+        };
+        match <[_; 1]>::try_from(stretches.iter().map(column).collect::<Result<Vec<_>>>()?) {
+            Ok([only]) => Ok(only),
+            Err(columns) => {
+                let columns = Vec::from_iter(columns.iter().map(|column| column.as_binary_view()));
+                build_strings(rows, |row, out| {
+                    columns.iter().for_each(|column| append_row(out, column, row));
+                    Ok(())
+                })
+            }
+        }
     };
     Ok(Kernel::new(DataType::String, run).takes([ty]))
 }
 
-/// A short pattern whose fields are all pairs of digits of `YYYYMMDDhhmmss`, so that each has a fixed place.
-struct Template {
-    text: [u8; 32],
-    length: usize,
-    /// Each pair's place in the text, and which pair it is.
-    pairs: Vec<(usize, usize)>,
+enum Stretch {
+    /// Text in which some places take a pair of digits of `YYYYMMDD00hhmmss`.
+    Fixed {
+        text: Vec<u8>,
+        pairs: Vec<(usize, usize)>,
+    },
+    Field(u8),
 }
 
-impl Template {
-    fn of(pattern: &[Piece]) -> Option<Self> {
-        let (mut text, mut pairs) = (Vec::new(), Vec::new());
-        for piece in pattern {
-            let own = match *piece {
-                Piece::Byte(byte) => {
-                    text.push(byte);
-                    continue;
-                }
-                Piece::Field(b'Y') => 0..2,
-                Piece::Field(letter) => b"CymdHiS".iter().position(|&own| own == letter).map(|pair| pair..pair + 1)?,
-            };
-            for pair in own {
+/// `times` are days and their seconds.
+fn filled_in(text: &[u8], pairs: &[(usize, usize)], times: &[(i32, u32)]) -> Result<ArrayRef> {
+    crate::headroom::check_column(text.len() * times.len())?;
+    let digits = |&(day, second): &(i32, u32)| [text::date_digits(day.into()), text::time_digits(second)];
+    let (digits, mut all) = (Vec::from_iter(times.iter().map(digits)), text.repeat(times.len() + VIEW_PADDING));
+    all.truncate(text.len() * times.len());
+    for &(place, pair) in pairs {
+        for (row, digits) in all.chunks_exact_mut(text.len()).zip(&digits) {
+            row[place..place + 2].copy_from_slice(&digits.as_flattened()[2 * pair..][..2]);
+        }
+    }
+    strings_of(all, &vec![text.len() as u32; times.len()])
+}
+
+fn stretches(pattern: &[Piece]) -> Vec<Stretch> {
+    let mut all = Vec::new();
+    for piece in pattern {
+        let (byte, own): (Option<u8>, &[usize]) = match *piece {
+            Piece::Byte(byte) => (Some(byte), &[]),
+            Piece::Field(b'Y') => (None, &[0, 1]),
+            Piece::Field(b'C') => (None, &[0]),
+            Piece::Field(b'y') => (None, &[1]),
+            Piece::Field(b'c' | b'm') => (None, &[2]),
+            Piece::Field(b'd') => (None, &[3]),
+            Piece::Field(b'H' | b'k') => (None, &[5]),
+            Piece::Field(b'i') => (None, &[6]),
+            Piece::Field(b's' | b'S') => (None, &[7]),
+            Piece::Field(letter) => {
+                all.push(Stretch::Field(letter));
+                continue;
+            }
+        };
+        if !matches!(all.last(), Some(Stretch::Fixed { .. })) {
+            all.push(Stretch::Fixed { text: Vec::new(), pairs: Vec::new() });
+        }
+        if let Some(Stretch::Fixed { text, pairs }) = all.last_mut() {
+            text.extend(byte);
+            for &pair in own {
                 pairs.push((text.len(), pair));
                 text.extend(b"00");
             }
         }
-        let length = text.len();
-        text.resize(32, 0);
-        (length <= text.len()).then(|| Some(Self { text: *text.as_array()?, length, pairs }))?
     }
-
-    #[inline]
-    fn fill(&self, local: i64, out: &mut Vec<u8>) {
-        let (year, month, day) = year_month_day(local.div_euclid(SECONDS_PER_DAY));
-        let (second, start) = (local.rem_euclid(SECONDS_PER_DAY) as u32, out.len());
-        let numbers = [year / 100, year % 100, month, day, second / 3600, second / 60 % 60, second % 60];
-        out.extend_from_slice(&self.text);
-        let text = &mut out[start..];
-        for &(place, pair) in &self.pairs {
-            text[place..place + 2]
-                .copy_from_slice(&[numbers[pair] / 10, numbers[pair] % 10].map(|digit| b'0' + digit as u8));
-        }
-        out.truncate(start + self.length);
-    }
+    all
 }
 
-struct Written {
-    date: NaiveDate,
-    /// Of the day.
-    second: u32,
-    microsecond: u32,
-    offset: i64,
-}
-
-impl Written {
-    #[inline(always)]
-    fn write(&self, letter: u8, out: &mut Vec<u8>) {
-        let Self { date, second, .. } = *self;
-        let (year, weekday) = (date.year().unsigned_abs(), || date.weekday().num_days_from_monday());
-        let (number, width) = match letter {
-            b'a' => return out.extend(&WEEKDAY_NAMES[weekday() as usize].as_bytes()[..3]),
-            b'W' => return out.extend(WEEKDAY_NAMES[weekday() as usize].as_bytes()),
-            b'b' => return out.extend(&MONTH_NAMES[date.month0() as usize].as_bytes()[..3]),
-            b'M' => return out.extend(MONTH_NAMES[date.month0() as usize].as_bytes()),
-            b'p' => return out.extend(if second < 12 * 3600 { b"AM" } else { b"PM" }),
-            b'z' => {
-                out.push(if self.offset < 0 { b'-' } else { b'+' });
-                let minutes = self.offset.unsigned_abs() as u32 / 60;
-                (minutes / 60 * 100 + minutes % 60, 4)
-            }
-            b'Y' => (year, 4),
-            b'C' => (year / 100, 2),
-            b'y' => (year % 100, 2),
-            b'G' => (date.iso_week().year().unsigned_abs(), 4),
-            b'g' => (date.iso_week().year().unsigned_abs() % 100, 2),
-            b'Q' => (date.quarter(), 1),
-            b'c' | b'm' => (date.month(), 2),
-            b'V' => (date.iso_week().week(), 2),
-            b'j' => (date.ordinal(), 3),
-            b'd' => (date.day(), 2),
-            b'e' => (date.day(), 1),
-            b'u' => (weekday() + 1, 1),
-            b'w' => ((weekday() + 1) % 7, 1),
-            b'H' | b'k' => (second / 3600, 2),
-            b'h' | b'I' | b'l' => ((second / 3600 + 11) % 12 + 1, 2),
-            b'i' => (second / 60 % 60, 2),
-            b'f' => (self.microsecond, 6),
-            _ => (second % 60, 2),
-        };
-        let digit = |unit: u32| b'0' + (number / unit % 10) as u8;
-        match (number, width) {
-            (..100, 2) => out.extend_from_slice(&[digit(10), digit(1)]),
-            (..10_000, 4) => out.extend_from_slice(&[digit(1000), digit(100), digit(10), digit(1)]),
-            _ => text::write_padded(number, width, out),
+/// `second` is of the day.
+fn write_field(letter: u8, date: NaiveDate, second: u32, offset: i64, out: &mut Vec<u8>) {
+    let weekday = || date.weekday().num_days_from_monday();
+    let (number, width) = match letter {
+        b'a' => return out.extend(&WEEKDAY_NAMES[weekday() as usize].as_bytes()[..3]),
+        b'W' => return out.extend(WEEKDAY_NAMES[weekday() as usize].as_bytes()),
+        b'b' => return out.extend(&MONTH_NAMES[date.month0() as usize].as_bytes()[..3]),
+        b'M' => return out.extend(MONTH_NAMES[date.month0() as usize].as_bytes()),
+        b'p' => return out.extend(if second < 12 * 3600 { b"AM" } else { b"PM" }),
+        b'z' => {
+            out.push(if offset < 0 { b'-' } else { b'+' });
+            let minutes = offset.unsigned_abs() as u32 / 60;
+            (minutes / 60 * 100 + minutes % 60, 4)
         }
-    }
+        b'G' => (date.iso_week().year().unsigned_abs(), 4),
+        b'g' => (date.iso_week().year().unsigned_abs() % 100, 2),
+        b'Q' => (date.quarter(), 1),
+        b'V' => (date.iso_week().week(), 2),
+        b'j' => (date.ordinal(), 3),
+        b'e' => (date.day(), 1),
+        b'u' => (weekday() + 1, 1),
+        b'w' => ((weekday() + 1) % 7, 1),
+        _ => ((second / 3600 + 11) % 12 + 1, 2),
+    };
+    text::write_padded(number, width, out);
 }
 
 fn number(rest: &mut &[u8], fewest: usize, most: usize) -> Option<u32> {

@@ -88,9 +88,8 @@ fn calendar(result: DataType, rising: bool, field: fn(NaiveDate) -> i64) -> impl
 fn time_of_day(field: impl Fn(u32) -> u32 + Copy + Send + Sync + 'static) -> impl Fn(&Call) -> Result<Kernel> {
     move |call| {
         call.expect_some(&[DataType::is_time, DataType::is_string], 1)?;
-        let (clock, read) =
-            (Clock::of(call, 1)?, move |local: i64, _| field(local.rem_euclid(SECONDS_PER_DAY) as u32) as u8);
-        Ok(Kernel::new(DataType::UInt8, move |args, _| Ok(u8::array(clock.map(&args[0], read)))))
+        let (clock, read) = (Clock::of(call, 1)?, move |_, second| field(second) as u8);
+        Ok(Kernel::new(DataType::UInt8, move |args, _| Ok(u8::array(clock.map_days(&args[0], read)))))
     }
 }
 

@@ -1,19 +1,20 @@
 //! Bytes as digits and letters, and back.
 
 use std::array::from_fn;
+use std::hint::select_unpredictable;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::ToByteSlice;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use num_traits::AsPrimitive;
+use pando_types::kernels::append_first;
 use pando_types::{DataType, Result, error};
 
 use super::strings::{of_one, rewriting};
-use crate::columns::{Datum, Number, build_strings, map};
+use crate::columns::{Datum, Joined, Number, build_strings, strings_of};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
-use crate::{with_integer, with_number};
+use crate::with_number;
 
 pub(super) fn register(all: &mut Registry) {
     all.add("hex to_hex", digits::<2>);
@@ -26,14 +27,7 @@ pub(super) fn register(all: &mut Registry) {
             out.extend(digits.rchunks(2).rev().map(byte));
         }),
     );
-    all.add(
-        "base64Encode to_base64",
-        rewriting(|text, out| {
-            let start = out.len();
-            out.resize(start + text.len().div_ceil(3) * 4, 0);
-            BASE64.encode_slice(text, &mut out[start..]).expect("there is room for four letters per three bytes");
-        }),
-    );
+    all.add("base64Encode to_base64", of_one(|| Kernel::of_text(DataType::String, base64)));
     all.add(
         "base64Decode from_base64",
         of_one(|| {
@@ -57,6 +51,29 @@ pub(super) fn register(all: &mut Registry) {
     });
 }
 
+/// Strings that are filled up with zeros to threes of bytes can be encoded as one, and then get their `=`.
+fn base64(strings: &Joined) -> Result<ArrayRef> {
+    let mut filled = Vec::with_capacity(strings.text().len() + 2 * strings.rows() + 64);
+    let (mut lengths, mut fillers) = (vec![0; strings.rows()], vec![0; strings.rows()]);
+    for (row, (length, filler)) in lengths.iter_mut().zip(&mut fillers).enumerate() {
+        let range = strings.range(row);
+        let threes = range.len().div_ceil(3);
+        (*length, *filler) = (4 * threes as u32, (3 * threes - range.len()) as u8);
+        strings.append(range, &mut filled);
+        append_first(&mut filled, [0; 2], (*filler).into());
+    }
+    crate::headroom::check_column(filled.len() / 3 * 4)?;
+    let (mut text, mut end) = (BASE64.encode(filled).into_bytes(), 0);
+    for (&length, &filler) in lengths.iter().zip(&fillers) {
+        end += length as usize;
+        if let Some([second_last, last]) = text[..end].last_chunk_mut() {
+            *second_last = select_unpredictable(filler > 1, b'=', *second_last);
+            *last = select_unpredictable(filler > 0, b'=', *last);
+        }
+    }
+    strings_of(text, &lengths)
+}
+
 /// An integer is written from its first byte that is not zero. Anything else is written as it lies in memory.
 fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     use DataType as T;
@@ -67,19 +84,24 @@ fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     }])?;
     let ty = call.ty(0).clone();
     let is_integer = ty.width().is_some() && !ty.is_float() && !ty.is_decimal() && !matches!(ty, T::DateTime64 { .. });
-    let bits = 8 / PER_BYTE;
-    let digit = |byte: usize, place| b"0123456789ABCDEF"[byte >> (8 - bits - place * bits) & ((1 << bits) - 1)];
+    let step = 8 / PER_BYTE;
+    let digit = |byte: usize, place| b"0123456789ABCDEF"[byte >> (8 - step - place * step) & ((1 << step) - 1)];
     let spelled: [[u8; PER_BYTE]; 256] = from_fn(|byte| from_fn(|place| digit(byte, place)));
     if is_integer {
+        let (widen, bits) = (crate::cast::wrapping(&ty, &T::UInt64), 8 * ty.width().unwrap_or(8));
         let run = move |args: &[Datum], rows| {
-            let numbers = with_integer!(args[0].array.data_type(), N => {
-                map(N::slice(&args[0].array), |number| AsPrimitive::<u64>::as_(number) & u64::MAX >> (64 - N::BITS))
-            });
+            let widened = widen.apply(&args[0].array)?;
+            let numbers = u64::slice(&widened);
             build_strings(rows, |row, out| {
-                let (zeros, start) = ((numbers[row] | 1).leading_zeros() as usize / 8, out.len());
-                let bytes = (numbers[row] << (8 * zeros)).to_be_bytes();
-                out.extend_from_slice(bytes.map(|byte| spelled[usize::from(byte)]).as_flattened());
-                out.truncate(start + (8 - zeros) * PER_BYTE);
+                // Shifting drops the copies of a negative number's sign.
+                let number = numbers[row] << (64 - bits);
+                let zeros = ((number | 1 << (64 - bits)).leading_zeros() / 8) as usize;
+                let digits = (number << (8 * zeros)).to_be_bytes().map(|byte| spelled[usize::from(byte)]);
+                let length = (bits / 8 - zeros) * PER_BYTE;
+                match digits.as_flattened().as_array::<16>() {
+                    Some(digits) => append_first(out, *digits, length),
+                    None => out.extend_from_slice(&digits.as_flattened()[..length]),
+                }
                 Ok(())
             })
         };

@@ -10,6 +10,7 @@ pub(crate) fn mix64(mut x: u64) -> u64 {
     x ^ x >> 33
 }
 
+#[inline]
 pub(super) fn int_hash64(x: u64) -> u64 {
     mix64(x ^ 0x4CF2_D2BA_AE6D_A887)
 }
@@ -25,6 +26,7 @@ pub(super) fn int_hash32(x: u64) -> u32 {
 }
 
 /// CityHash's fold of 128 bits into 64.
+#[inline]
 pub(super) fn city_pair(low: u64, high: u64) -> u64 {
     let stir = |x: u64| {
         let product = x.wrapping_mul(0x9ddf_ea08_eb38_2d69);
@@ -53,28 +55,56 @@ fn tail_word(rest: &[u8]) -> u64 {
     rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
-/// SipHash-2-4 with a zero key. The usual 64-bit result is the two halves of this one, combined by `xor`.
+/// The state of SipHash-2-4 with a zero key.
+#[derive(Clone, Copy)]
+struct Sip([u64; 4]);
+
+impl Sip {
+    const START: Self =
+        Self([0x736f_6d65_7073_6575, 0x646f_7261_6e64_6f6d, 0x6c79_6765_6e65_7261, 0x7465_6462_7974_6573]);
+
+    #[inline(always)]
+    fn round(self) -> Self {
+        let Self([mut a, mut b, mut c, mut d]) = self;
+        (a, c) = (a.wrapping_add(b), c.wrapping_add(d));
+        (b, d) = (b.rotate_left(13) ^ a, d.rotate_left(16) ^ c);
+        (a, c) = (a.rotate_left(32).wrapping_add(d), c.wrapping_add(b));
+        Self([a, b.rotate_left(17) ^ c, c.rotate_left(32), d.rotate_left(21) ^ a])
+    }
+
+    #[inline(always)]
+    fn absorb(mut self, word: u64) -> Self {
+        self.0[3] ^= word;
+        self = self.round().round();
+        self.0[0] ^= word;
+        self
+    }
+
+    /// The last word has what is left of the message, and its length in the top byte. Gives the low and the high half.
+    #[inline(always)]
+    fn finish(mut self, last: u64) -> (u64, u64) {
+        self = self.absorb(last);
+        self.0[2] ^= 0xff;
+        let Self([a, b, c, d]) = self.round().round().round().round();
+        (a ^ b, c ^ d)
+    }
+}
+
+/// The usual 64-bit result is the two halves of this one, combined by `xor`.
 pub(super) fn sip128(bytes: &[u8]) -> u128 {
-    fn rounds(v: &mut [u64; 4], count: usize) {
-        for _ in 0..count {
-            for (sum, other, turn) in [(0, 1, 13), (2, 3, 16), (0, 3, 21), (2, 1, 17)] {
-                v[sum] = v[sum].wrapping_add(v[other]);
-                v[other] = v[other].rotate_left(turn) ^ v[sum];
-                v[sum] = v[sum].rotate_left(if other == 1 { 32 } else { 0 });
-            }
-        }
-    }
-    let mut v = [b"somepseu", b"dorandom", b"lygenera", b"tedbytes"].map(|text| u64::from_be_bytes(*text));
     let (words, rest) = bytes.as_chunks::<8>();
-    for word in words.iter().map(|word| u64::from_le_bytes(*word)).chain([tail_word(rest) | (bytes.len() as u64) << 56])
-    {
-        v[3] ^= word;
-        rounds(&mut v, 2);
-        v[0] ^= word;
-    }
-    v[2] ^= 0xff;
-    rounds(&mut v, 4);
-    u128::from(v[2] ^ v[3]) << 64 | u128::from(v[0] ^ v[1])
+    let state = words.iter().fold(Sip::START, |state, word| state.absorb(u64::from_le_bytes(*word)));
+    let (low, high) = state.finish(tail_word(rest) | (bytes.len() as u64) << 56);
+    u128::from(high) << 64 | u128::from(low)
+}
+
+/// [`sip64`] of fewer than 16 bytes, without a branch. `first` counts only if there are eight or more.
+#[inline(always)]
+pub(super) fn short_sip64(first: u64, last: u64) -> u64 {
+    let (Sip(without), Sip(with), has_first) = (Sip::START, Sip::START.absorb(first), (last >> 59).wrapping_neg());
+    let pick = |word: usize| without[word] & !has_first | with[word] & has_first;
+    let (low, high) = Sip([pick(0), pick(1), pick(2), pick(3)]).finish(last);
+    low ^ high
 }
 
 pub(super) fn sip64(bytes: &[u8]) -> u64 {

@@ -1,61 +1,93 @@
 //! Hashes. They decide which shard a row goes to, so each equals ClickHouse's bit for bit.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use pando_types::{DataType, Result, fail};
 use sha2::Digest;
 use xxhash_rust::{xxh3::xxh3_64, xxh32::xxh32, xxh64::xxh64};
 
 use super::hash_algorithms::*;
+use super::hash_lanes;
 use super::strings::of_one;
 use crate::columns::{self, Number};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
-/// How one hash treats numbers and strings, and joins the hashes of several values.
+/// How one hash treats numbers and strings, and joins the hashes of several values. Each function takes whole columns,
+/// so that its loop has the hash within it.
 #[derive(Clone, Copy)]
 struct Algorithm<Hash> {
     bytes: fn(&[u8]) -> Hash,
+    strings: fn(&BinaryViewArray) -> Vec<Hash>,
     /// Without this, a number is hashed as its little-endian bytes.
-    number: Option<fn(u64) -> Hash>,
+    numbers: Option<OfNumbers<Hash>>,
     /// For the size of an array.
     size: fn(u64) -> Hash,
     combine: fn(Hash, Hash) -> Hash,
+    combine_all: fn(&[Hash], &[Hash]) -> Vec<Hash>,
 }
 
-const fn wide(bytes: fn(&[u8]) -> u64, combine: fn(u64, u64) -> u64) -> Algorithm<u64> {
-    Algorithm { bytes, number: None, size: int_hash64, combine }
+type OfNumbers<Hash> = fn(&[u64]) -> Vec<Hash>;
+
+macro_rules! algorithm {
+    ($bytes:expr, $size:expr, $combine:expr) => {
+        Algorithm {
+            bytes: $bytes,
+            strings: |strings| strings.bytes_iter().map($bytes).collect(),
+            numbers: None,
+            size: $size,
+            combine: $combine,
+            combine_all: |earlier, own| earlier.iter().zip(own).map(|(&a, &b)| $combine(a, b)).collect(),
+        }
+    };
 }
 
-const fn narrow(bytes: fn(&[u8]) -> u32) -> Algorithm<u32> {
-    Algorithm { bytes, number: None, size: int_hash32, combine: |a, b| int_hash32(a.into()) ^ b }
+const CITY: Algorithm<u64> = Algorithm {
+    numbers: Some(|numbers| columns::map(numbers, int_hash64)),
+    ..algorithm!(naive_cityhash::cityhash64, int_hash64, city_pair)
+};
+
+fn sip_pair(a: u64, b: u64) -> u64 {
+    sip64([a, b].map(u64::to_le_bytes).as_flattened())
 }
 
-const CITY: Algorithm<u64> = Algorithm { number: Some(int_hash64), ..wide(naive_cityhash::cityhash64, city_pair) };
+fn md5_pair(a: u64, b: u64) -> u64 {
+    half_md5([a, b].map(u64::to_le_bytes).as_flattened())
+}
+
+fn wide_pair(a: u64, b: u64) -> u64 {
+    int_hash64(a) ^ b
+}
+
+fn narrow_pair(a: u32, b: u32) -> u32 {
+    int_hash32(a.into()) ^ b
+}
+
 /// The hash of no values.
 const NOTHING: u64 = 0xe28d_bde7_fe22_e41c;
 
 pub(super) fn register(all: &mut Registry) {
     for (name, algorithm) in [
         ("cityHash64", CITY),
-        ("sipHash64", wide(sip64, |a, b| sip64([a, b].map(u64::to_le_bytes).as_flattened()))),
-        ("halfMD5", wide(half_md5, |a, b| half_md5([a, b].map(u64::to_le_bytes).as_flattened()))),
-        ("xxHash64", wide(|bytes| xxh64(bytes, 0), city_pair)),
-        ("xxh3", wide(xxh3_64, city_pair)),
-        ("murmurHash2_64", wide(murmur2_64, |a, b| int_hash64(a) ^ b)),
-        ("murmurHash3_64", wide(murmur3_64, |a, b| int_hash64(a) ^ b)),
+        ("sipHash64", Algorithm { strings: hash_lanes::sip64s, ..algorithm!(sip64, int_hash64, sip_pair) }),
+        ("halfMD5", algorithm!(half_md5, int_hash64, md5_pair)),
+        ("xxHash64", algorithm!(|bytes| xxh64(bytes, 0), int_hash64, city_pair)),
+        ("xxh3", algorithm!(xxh3_64, int_hash64, city_pair)),
+        ("murmurHash2_64", algorithm!(murmur2_64, int_hash64, wide_pair)),
+        ("murmurHash3_64", algorithm!(murmur3_64, int_hash64, wide_pair)),
     ] {
         all.add(name, move |call| general(call, DataType::UInt64, algorithm, NOTHING));
     }
-    for (name, algorithm) in [("xxHash32", narrow(|bytes| xxh32(bytes, 0))), ("murmurHash3_32", narrow(murmur3_32))] {
+    for (name, algorithm) in [
+        ("xxHash32", algorithm!(|bytes| xxh32(bytes, 0), int_hash32, narrow_pair)),
+        ("murmurHash3_32", algorithm!(murmur3_32, int_hash32, narrow_pair)),
+    ] {
         all.add(name, move |call| general(call, DataType::UInt32, algorithm, NOTHING as u32));
     }
     all.add("sipHash128", |call| {
-        let algorithm = Algorithm {
-            bytes: |bytes| sip128(bytes).cast_signed(),
-            number: None,
-            size: |size| int_hash32(size).into(),
-            combine: |a, b| sip128([a, b].map(i128::to_le_bytes).as_flattened()).cast_signed(),
-        };
+        fn pair(a: i128, b: i128) -> i128 {
+            sip128([a, b].map(i128::to_le_bytes).as_flattened()).cast_signed()
+        }
+        let algorithm = algorithm!(|bytes| sip128(bytes).cast_signed(), |size| int_hash32(size).into(), pair);
         let Kernel { run, .. } = general(call, crate::cast::WIDE, algorithm, NOTHING.into())?;
         Ok(Kernel::new(DataType::FixedString(16), move |args, rows| columns::as_bytes(&run(args, rows)?)))
     });
@@ -76,8 +108,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add(
         "MD5",
         of_one(|| {
-            Kernel::new(DataType::FixedString(16), |args, _| super::md5_lanes::digests(args[0].array.as_binary_view()))
-                .costly()
+            Kernel::new(DataType::FixedString(16), |args, _| hash_lanes::md5s(args[0].array.as_binary_view())).costly()
         }),
     );
     all.add("SHA1", of_one(digest::<sha1::Sha1>));
@@ -127,7 +158,7 @@ fn general<Hash: Number>(call: &Call, result: DataType, algorithm: Algorithm<Has
 
 /// A 64-bit hash of each row of any columns, the same on every node. It ignores which rows are NULL.
 pub(crate) fn hash_rows(columns: &[ArrayRef]) -> Vec<u64> {
-    let algorithm = Algorithm { number: Some(mix64), ..CITY };
+    let algorithm = Algorithm { numbers: Some(|numbers| columns::map(numbers, mix64)), ..CITY };
     let hashes = columns.iter().fold(None, |earlier, column| algorithm.absorb(earlier, &DataType::Nothing, column));
     hashes.unwrap_or_else(|| vec![0; columns.first().map_or(0, |column| column.len())])
 }
@@ -143,7 +174,7 @@ impl<Hash: Number> Algorithm<Hash> {
             });
         }
         let joined = |own: Vec<Hash>| match earlier {
-            Some(earlier) => earlier.into_iter().zip(own).map(|(a, b)| (self.combine)(a, b)).collect(),
+            Some(earlier) => (self.combine_all)(&earlier, &own),
             None => own,
         };
         if column.as_list_opt::<i32>().is_none() {
@@ -162,17 +193,20 @@ impl<Hash: Number> Algorithm<Hash> {
         if let Some(strings) = column.as_binary_view_opt() {
             // ClickHouse holds a UUID's bytes in the opposite order.
             let uuid = |held: &[u8]| (self.bytes)(&held.iter().rev().copied().collect::<Vec<_>>());
-            let strings = strings.bytes_iter();
-            return if *ty == DataType::Uuid { strings.map(uuid).collect() } else { strings.map(self.bytes).collect() };
+            return if *ty == DataType::Uuid {
+                strings.bytes_iter().map(uuid).collect()
+            } else {
+                (self.strings)(strings)
+            };
         }
-        let of_number = self.number.filter(|_| !matches!(ty, DataType::Decimal { .. } | DataType::DateTime64 { .. }));
-        crate::with_number!(column.data_type(), T => columns::map(T::slice(column), |number| {
-            let (bytes, mut widened) = (number.to_le_bytes(), [0; 16]);
-            widened[..bytes.len()].copy_from_slice(&bytes);
-            match of_number {
-                Some(hash) if bytes.len() <= 8 => hash(u128::from_le_bytes(widened) as u64),
-                _ => (self.bytes)(&bytes),
-            }
-        }))
+        let is_scaled = matches!(ty, DataType::Decimal { .. } | DataType::DateTime64 { .. });
+        crate::with_number!(column.data_type(), T => match self.numbers {
+            Some(hash) if !is_scaled && size_of::<T>() <= 8 => hash(&columns::map(T::slice(column), |number| {
+                let (bytes, mut widened) = (number.to_le_bytes(), [0; 16]);
+                widened[..bytes.len()].copy_from_slice(&bytes);
+                u128::from_le_bytes(widened) as u64
+            })),
+            _ => T::slice(column).iter().map(|number| (self.bytes)(&number.to_le_bytes())).collect(),
+        })
     }
 }

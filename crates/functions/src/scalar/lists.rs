@@ -9,18 +9,13 @@ use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
 use num_traits::{AsPrimitive, Bounded};
-use pando_types::kernels::bounds;
+use pando_types::kernels::{bounds, concat, set_positions};
 use pando_types::{DataType, Result, fail, list_array};
 
-use crate::columns::{Datum, Number, list_parts, map, take};
-use crate::headroom::check_column;
+use crate::columns::{Datum, Number, counts_before, list_parts, map, take};
+use crate::headroom::check_members;
 use crate::kernel::{Call, Kernel};
 use crate::with_integer;
-
-/// The most members that a function makes for one block, as in ClickHouse.
-const MAX_MEMBERS: usize = 500_000_000;
-/// What a member takes while it is made: its position, and then its value.
-const MEMBER_BYTES: usize = 24;
 
 /// An argument that is an array or a map.
 pub(super) struct Lists {
@@ -54,14 +49,7 @@ impl Lists {
 
     /// For each offset, how many of the members before it have their bit set.
     pub fn counts_before(&self, bits: &BooleanBuffer) -> Vec<i32> {
-        let chunks = bits.bit_chunks();
-        let with_count =
-            |before: &mut u32, word: u64| Some((word, std::mem::replace(before, *before + word.count_ones())));
-        let words: Vec<_> = chunks.iter().chain([chunks.remainder_bits()]).scan(0, with_count).collect();
-        map(&self.offsets, |at| {
-            let (word, before) = words[at as usize / 64];
-            (before + (word & !(u64::MAX << (at % 64))).count_ones()) as i32
-        })
+        counts_before(&self.offsets, bits)
     }
 
     /// For each array, how many of its members have their bit set.
@@ -71,7 +59,8 @@ impl Lists {
 
     /// For each array, the place from 1 of its first member whose bit is set, or else 0.
     pub fn first_places(&self, bits: &BooleanBuffer) -> Vec<u32> {
-        let set: Vec<u32> = bits.set_indices_u32().chain([0]).collect();
+        let mut set = set_positions(bits);
+        set.push(0);
         let place = |(&[before, after], &start): (&[i32; 2], &i32)| {
             std::hint::select_unpredictable(after > before, (set[before as usize] + 1).wrapping_sub(start as u32), 0)
         };
@@ -102,11 +91,7 @@ pub(super) fn element_of(call: &Call, index: usize) -> Result<DataType> {
 
 /// Checks, before making them, that `more` members may join the `held` ones.
 pub(super) fn allow(held: usize, more: u128) -> Result<usize> {
-    if held as u128 + more > MAX_MEMBERS as u128 {
-        fail!(TOO_LARGE_ARRAY_SIZE, "The arrays of one block may have at most {MAX_MEMBERS} members");
-    }
-    check_column((held + more as usize) * MEMBER_BYTES)?;
-    Ok(more as usize)
+    check_members(held.saturating_add(more.try_into().unwrap_or(usize::MAX))).map(|all| all - held)
 }
 
 /// What `write` appends for each row, and where each row's share begins.
@@ -114,24 +99,26 @@ pub(super) fn collect<T>(
     rows: usize,
     mut write: impl FnMut(usize, &mut Vec<T>) -> Result<()>,
 ) -> Result<(OffsetBuffer<i32>, Vec<T>)> {
-    let (mut offsets, mut items) = (Vec::with_capacity(rows + 1), Vec::new());
+    let (mut offsets, mut items) = (Vec::with_capacity(rows + 1), Vec::with_capacity(2 * rows));
     offsets.push(0);
     for row in 0..rows {
         write(row, &mut items)?;
-        offsets.push(allow(0, items.len() as u128)? as i32);
+        offsets.push(check_members(items.len())? as i32);
     }
     Ok((OffsetBuffer::new(offsets.into()), items))
 }
 
-/// Arrays of members from several sources. `choose` appends a source and a position in it for each.
+/// Arrays of members from several sources. `choose` appends their positions for each row, given where each source starts.
 pub(super) fn assemble(
     sources: &[&ArrayRef],
     rows: usize,
-    choose: impl FnMut(usize, &mut Vec<(usize, usize)>) -> Result<()>,
+    mut choose: impl FnMut(usize, &[usize], &mut Vec<u32>) -> Result<()>,
 ) -> Result<ArrayRef> {
-    let (offsets, places) = collect(rows, choose)?;
-    let sources: Vec<_> = sources.iter().map(|source| source.as_ref()).collect();
-    list_array(offsets, arrow::compute::interleave(&sources, &places)?)
+    let mut total = 0;
+    let starts: Vec<_> = sources.iter().map(|source| (total, total += source.len()).0).collect();
+    check_members(total)?;
+    let (offsets, positions) = collect(rows, |row, out| choose(row, &starts, out))?;
+    list_array(offsets, take(&concat(&Vec::from_iter(sources.iter().map(|source| source.as_ref())))?, positions)?)
 }
 
 /// Picks members of the last argument. `picker` sees the members of the first, which has the same shape.

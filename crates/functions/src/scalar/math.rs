@@ -1,12 +1,15 @@
 //! Rounding, and functions of real numbers.
 
 use std::f64::consts;
+use std::hint::select_unpredictable;
 
-use num_traits::{AsPrimitive, Euclid, Float, PrimInt, SaturatingMul};
-use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result};
+use num_traits::{AsPrimitive, Float, PrimInt};
+use pando_types::kernels::bounds;
+use pando_types::{DataType, MAX_DECIMAL_PRECISION, Result, fail};
 
-use crate::columns::Number;
+use crate::columns::{Datum, Number};
 use crate::dispatch;
+use crate::divisor::Divisor;
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -34,8 +37,8 @@ pub(super) fn register(all: &mut Registry) {
     all.add("log ln", real(f64::ln));
     all.add("log2", real(f64::log2));
     all.add("log10", real(f64::log10));
-    all.add("sin", real(f64::sin));
-    all.add("cos", real(f64::cos));
+    all.add("sin", real(pxfm::f_sin));
+    all.add("cos", real(pxfm::f_cos));
     all.add("tan", real(f64::tan));
     all.add("asin", real(f64::asin));
     all.add("acos", real(f64::acos));
@@ -80,60 +83,119 @@ fn round(call: &Call, rounding: Rounding) -> Result<Kernel> {
     let (kernel, takes) = match constant {
         _ if ty.is_float() => (
             dispatch!(ty.to_arrow(), [Float32 f32, Float64 f64], T => match constant {
-                Some(digits) => Kernel::unary(ty.clone(), round_float::<T>(rounding, digits)),
-                None => Kernel::binary(ty.clone(), move |x: T, digits: i64| round_float(rounding, limited(digits))(x)),
+                Some(digits) => rounding_floats::<T>(ty, rounding, digits),
+                None => Kernel::binary(ty.clone(), move |x: T, digits: i64| {
+                    to_places(x, unit_of(limited(digits)), digits >= 0, |x| whole(x, rounding))
+                }),
             }),
             ty.clone(),
         ),
         Some(digits) if digits >= scale => return Ok(Kernel::identity(ty.clone())),
         Some(digits) if ty.is_decimal() && ty.width() == Some(8) && scale - digits < 18 => {
-            return Ok(Kernel::unary(ty.clone(), round_exactly::<i64>(rounding, scale - digits)));
+            return Ok(rounding_decimals(ty, rounding, scale - digits));
         }
-        Some(digits) => (Kernel::unary(wide.clone(), round_exactly::<i128>(rounding, scale - digits)), wide),
-        None => (
-            Kernel::binary(wide.clone(), move |x, digits| round_exactly::<i128>(rounding, scale - limited(digits))(x)),
-            wide,
-        ),
+        Some(digits) => (Kernel::unary(wide.clone(), round_exactly(rounding, scale - digits)), wide),
+        None => {
+            (Kernel::binary(wide.clone(), move |x, digits| round_exactly(rounding, scale - limited(digits))(x)), wide)
+        }
     };
     let kernel = kernel.takes([takes, DataType::Int64]);
     if ty.is_integer() { Ok(kernel.held_as(ty.clone())) } else { kernel.cast_to(ty, call.zone) }
 }
 
-fn round_float<T: Float + Number + Into<f64>>(rounding: Rounding, digits: i32) -> impl Fn(T) -> T
+/// A loop for each way of rounding, so that none has a branch and all use vectors.
+fn rounding_floats<T: Float + Number + Into<f64>>(ty: &DataType, rounding: Rounding, digits: i32) -> Kernel
 where
     f64: AsPrimitive<T>,
 {
-    let unit: T = 10f64.powi(digits.abs().min(19)).as_();
-    let whole = move |x: T| match rounding {
+    fn by<T: Float + Number>(ty: &DataType, digits: i32, whole: impl Fn(T) -> T + Send + Sync + 'static) -> Kernel
+    where
+        f64: AsPrimitive<T>,
+    {
+        let unit = unit_of::<T>(digits);
+        match digits {
+            0 => Kernel::unary(ty.clone(), whole),
+            1.. => Kernel::unary(ty.clone(), move |x: T| to_places(x, unit, true, &whole)),
+            _ => Kernel::unary(ty.clone(), move |x: T| to_places(x, unit, false, &whole)),
+        }
+    }
+    match rounding {
+        Rounding::Nearest | Rounding::NearestEven => by(ty, digits, |x: T| whole(x, Rounding::Nearest)),
+        Rounding::Down => by(ty, digits, T::floor),
+        Rounding::Up => by(ty, digits, T::ceil),
+        Rounding::TowardZero => by(ty, digits, T::trunc),
+    }
+}
+
+fn unit_of<T: Number>(digits: i32) -> T
+where
+    f64: AsPrimitive<T>,
+{
+    10f64.powi(digits.abs().min(19)).as_()
+}
+
+#[inline(always)]
+fn whole<T: Float + Number + Into<f64>>(x: T, rounding: Rounding) -> T
+where
+    f64: AsPrimitive<T>,
+{
+    match rounding {
         Rounding::Nearest | Rounding::NearestEven => Into::<f64>::into(x).round_ties_even().as_(),
         Rounding::Down => x.floor(),
         Rounding::Up => x.ceil(),
         Rounding::TowardZero => x.trunc(),
-    };
-    move |x| match digits {
-        0.. if (x * unit).is_infinite() => x,
-        0.. => whole(x * unit) / unit,
-        _ => whole(x / unit) * unit,
     }
 }
 
-/// Rounds an integer, or a decimal's unscaled digits, so that the last `dropped` digits are zeros.
-fn round_exactly<T>(rounding: Rounding, dropped: i32) -> impl Fn(T) -> T
-where
-    T: PrimInt + Euclid + SaturatingMul + From<u8>,
-{
-    let from = <T as From<u8>>::from;
-    let (zero, unit) = (T::zero(), from(10).pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32));
-    move |x| {
-        let (below, above_by) = x.div_rem_euclid(&unit);
-        let nearer = |at_a_tie: bool| (above_by > unit - above_by) | (above_by == unit - above_by) & at_a_tie;
-        let up = match rounding {
-            Rounding::Nearest => nearer(x > zero),
-            Rounding::NearestEven => nearer(below & T::one() != zero),
-            Rounding::Down => false,
-            Rounding::Up => above_by != zero,
-            Rounding::TowardZero => (above_by != zero) & (x < zero),
+/// Rounds to a multiple of `unit`, or if the places are `after_point`, of its inverse.
+#[inline(always)]
+fn to_places<T: Float>(x: T, unit: T, after_point: bool, whole: impl Fn(T) -> T) -> T {
+    match after_point {
+        true => select_unpredictable((x * unit).is_infinite(), x, whole(x * unit) / unit),
+        false => whole(x / unit) * unit,
+    }
+}
+
+/// For decimals of 64 bits. Only the least and the greatest are widened, to see whether any rounds out of range.
+fn rounding_decimals(ty: &DataType, rounding: Rounding, dropped: i32) -> Kernel {
+    let (name, unit) = (ty.to_string(), 10i64.pow(dropped as u32));
+    let by = Divisor::new(unit as u64);
+    let run = move |args: &[Datum], _| {
+        let numbers = i64::slice(&args[0].array);
+        let fits = |end: i64| i64::try_from(round_exactly(rounding, dropped)(end.into())).is_ok();
+        if !<[i64; 2]>::from(bounds(numbers)).into_iter().all(fits) {
+            fail!(DECIMAL_OVERFLOW, "A value does not fit {name}");
+        }
+        let round = |x: i64| {
+            // Flipping a negative number's bits makes the unsigned quotient that of rounding down.
+            let below = by.wide((x ^ x >> 63) as u64) as i64 ^ x >> 63;
+            let up = rounds_up(rounding, x, below, x.wrapping_sub(below.wrapping_mul(unit)), unit);
+            (below + i64::from(up)) * unit
         };
-        (below + from(up.into())).saturating_mul(&unit)
+        Ok(i64::array(numbers.iter().copied().map(round).collect()))
+    };
+    Kernel::new(ty.clone(), run).can_fail()
+}
+
+/// Rounds an integer, or a decimal's unscaled digits, so that the last `dropped` digits are zeros.
+fn round_exactly(rounding: Rounding, dropped: i32) -> impl Fn(i128) -> i128 {
+    let unit = 10i128.pow(dropped.clamp(0, MAX_DECIMAL_PRECISION.into()) as u32);
+    move |x| {
+        let below = x.div_euclid(unit);
+        (below + i128::from(rounds_up(rounding, x, below, x.rem_euclid(unit), unit))).saturating_mul(unit)
+    }
+}
+
+/// `x` is `below` units, and `above_by` more.
+#[inline(always)]
+fn rounds_up<T: PrimInt>(rounding: Rounding, x: T, below: T, above_by: T, unit: T) -> bool {
+    let zero = T::zero();
+    let nearer = |at_a_tie: bool| (above_by > unit - above_by) | (above_by == unit - above_by) & at_a_tie;
+    match rounding {
+        Rounding::Nearest => nearer(x > zero),
+        Rounding::NearestEven => nearer(below & T::one() != zero),
+        Rounding::Down => false,
+        Rounding::Up => above_by != zero,
+        Rounding::TowardZero => (above_by != zero) & (x < zero),
     }
 }

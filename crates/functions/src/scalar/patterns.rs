@@ -1,14 +1,8 @@
 //! `LIKE` patterns and ClickHouse's regular expressions, as matchers.
 
-use std::ops::Range;
-
 use memchr::memmem::Finder;
 use pando_types::{Result, error};
-use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
-use regex_syntax::ParserBuilder;
-use regex_syntax::hir::{Hir, HirKind};
-
-use crate::columns::Datum;
+use regex::bytes::{Regex, RegexBuilder};
 
 /// A piece of a `LIKE` pattern.
 #[derive(Debug, PartialEq)]
@@ -69,6 +63,17 @@ impl Like {
                 Self::Regex(compile(&format!("{}{open}", if ignore_case { "(?i)" } else { "" }))?)
             }
         })
+    }
+
+    /// The longest text that a match must have between its ends.
+    pub fn needle(&self) -> Option<Finder<'static>> {
+        let Self::Pieces(_, finders, _) = self else { return None };
+        finders.iter().max_by_key(|finder| finder.needle().len()).cloned()
+    }
+
+    /// Whether a string matches as soon as it has the [`Self::needle`].
+    pub fn is_one_needle(&self) -> bool {
+        matches!(self, Self::Pieces(prefix, finders, suffix) if prefix.is_empty() && finders.len() == 1 && suffix.is_empty())
     }
 
     #[inline]
@@ -164,85 +169,4 @@ pub(super) fn regex(pattern: &[u8]) -> Result<Regex> {
         }
     }
     compile(&ours)
-}
-
-/// Finds what the first group of a regular expression matched, or with no group, what the whole did.
-#[derive(Clone)]
-pub(super) struct Extractor {
-    pattern: Regex,
-    groups: CaptureLocations,
-    /// The bytes of a match before and after the group, if they are always as many. Tracking groups takes another pass.
-    margins: Option<(usize, usize)>,
-}
-
-impl Extractor {
-    pub fn new(pattern: &[u8]) -> Result<Self> {
-        let pattern = regex(pattern)?;
-        let margins = if pattern.captures_len() == 1 { Some((0, 0)) } else { margins(pattern.as_str()) };
-        Ok(Self { groups: pattern.capture_locations(), pattern, margins })
-    }
-
-    /// The first match, and the text of its group.
-    #[inline]
-    pub fn find<'a>(&mut self, text: &'a [u8]) -> Option<(Range<usize>, &'a [u8])> {
-        if let Some((before, after)) = self.margins {
-            let whole = self.pattern.find(text)?;
-            return Some((whole.range(), &text[whole.start() + before..whole.end() - after]));
-        }
-        let whole = self.pattern.captures_read(&mut self.groups, text)?;
-        Some((whole.range(), self.groups.get(1).map_or(&[], |(start, end)| &text[start..end])))
-    }
-}
-
-fn margins(pattern: &str) -> Option<(usize, usize)> {
-    let parsed = ParserBuilder::new().utf8(false).dot_matches_new_line(true).octal(true).build().parse(pattern).ok()?;
-    let parts = if let HirKind::Concat(parts) = parsed.kind() { parts } else { std::slice::from_ref(&parsed) };
-    let group = parts.iter().position(|part| matches!(part.kind(), HirKind::Capture(group) if group.index == 1))?;
-    let fixed =
-        |part: &Hir| part.properties().maximum_len().filter(|&most| Some(most) == part.properties().minimum_len());
-    let bytes = |parts: &[Hir]| parts.iter().map(fixed).sum::<Option<usize>>();
-    bytes(&parts[..group]).zip(bytes(&parts[group + 1..]))
-}
-
-/// What `compile` makes of an argument's text: once if it is a constant, and else whenever it differs from the row before.
-pub(super) struct Compiled<T> {
-    constant: Option<T>,
-    compile: Box<Compiler<T>>,
-}
-
-type Compiler<T> = dyn Fn(&[u8]) -> Result<T> + Send + Sync;
-
-impl<T: Clone> Compiled<T> {
-    pub fn new(
-        argument: &crate::Argument,
-        compile: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let constant = argument.constant.as_ref().and_then(|value| value.as_bytes()).map(&compile).transpose()?;
-        Ok(Self { constant, compile: Box::new(compile) })
-    }
-
-    pub fn reader<'a>(&'a self, argument: &'a Datum) -> PatternReader<'a, T> {
-        // A copy of a regular expression has search state of its own, where threads would fight over a shared one.
-        PatternReader { constant: self.constant.clone(), compile: &*self.compile, argument, latest: None }
-    }
-}
-
-pub(super) struct PatternReader<'a, T> {
-    constant: Option<T>,
-    compile: &'a Compiler<T>,
-    argument: &'a Datum,
-    latest: Option<(&'a [u8], T)>,
-}
-
-impl<T> PatternReader<'_, T> {
-    #[inline]
-    pub fn at(&mut self, row: usize) -> Result<&T> {
-        if let Some(constant) = &self.constant {
-            return Ok(constant);
-        }
-        let text = self.argument.strings()(row);
-        let known = self.latest.take().filter(|(latest, _)| *latest == text);
-        let latest = known.map_or_else(|| (self.compile)(text).map(|made| (text, made)), Ok)?;
-        Ok(&self.latest.insert(latest).1)
-    }
 }

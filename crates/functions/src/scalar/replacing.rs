@@ -1,12 +1,16 @@
 //! Replacing what a substring or a regular expression matches, and splitting at it.
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use memchr::memmem::Finder;
+use pando_types::kernels::append;
 use pando_types::{DataType, Result, fail};
 use regex::bytes::{CaptureLocations, Regex};
 
-use super::patterns::{Compiled, regex};
-use crate::columns::{Datum, build_strings, split_strings};
+use super::compiled::Compiled;
+use super::patterns::regex;
+use super::search::TWO_STRINGS;
+use crate::columns::{Datum, Joined, build_strings, split_strings, strings_of};
+use crate::headroom::check_column;
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -15,8 +19,13 @@ pub(super) fn register(all: &mut Registry) {
     all.add("replaceAll replace", |call| replace(call, usize::MAX));
     all.add("replaceRegexpOne", |call| replace_regex(call, 1));
     all.add("replaceRegexpAll regexp_replace", |call| replace_regex(call, usize::MAX));
-    all.add("splitByChar", |call| match call.bytes(0)? {
-        &[separator] => {
+    all.add("splitByChar", |call| match *call.bytes(0)? {
+        [separator] if call.expect(&TWO_STRINGS).is_ok() => {
+            let split = move |strings: &Joined| strings.split(separator);
+            let run = move |args: &[Datum], _| Joined::map(args[1].array.as_binary_view(), &split);
+            Ok(Kernel::new(DataType::array(DataType::String), run).costly())
+        }
+        [separator] => {
             split(call, move |text| pando_types::text::find(text, |byte| byte == separator).map(|at| (at, at + 1)))
         }
         _ => fail!(BAD_ARGUMENTS, "The separator of splitByChar must be exactly one byte"),
@@ -58,6 +67,12 @@ fn split(call: &Call, separator: impl Fn(&[u8]) -> Option<(usize, usize)> + Send
 
 fn replace(call: &Call, most: usize) -> Result<Kernel> {
     call.expect(&THREE_STRINGS)?;
+    if let (Ok(needle), Ok(replacement)) = (call.bytes(1), call.bytes(2)) {
+        let (finder, replacement) = (Finder::new(needle).into_owned(), replacement.to_vec());
+        return Ok(Kernel::of_text(DataType::String, move |strings| {
+            replaced(strings, &finder, &replacement, most > 1)
+        }));
+    }
     let finders = Compiled::new(&call.arguments[1], |needle| Ok(Finder::new(needle).into_owned()))?;
     let run = move |args: &[Datum], rows| {
         let (texts, mut finders, replacement) = (args[0].strings(), finders.reader(&args[1]), args[2].appender());
@@ -73,6 +88,28 @@ fn replace(call: &Call, most: usize) -> Result<Kernel> {
         })
     };
     Ok(Kernel::new(DataType::String, run).costly())
+}
+
+/// Replaces the first match in each string, or `all`.
+fn replaced(strings: &Joined, finder: &Finder, replacement: &[u8], all: bool) -> Result<ArrayRef> {
+    let (mut starts, mut lengths) =
+        (Vec::new(), Vec::from_iter((0..strings.rows()).map(|row| strings.range(row).len() as u32)));
+    let (removed, added) = (finder.needle().len(), replacement.len());
+    strings.for_each_match(finder, |row, start| {
+        starts.push(start as u32);
+        lengths[row] = (lengths[row] - removed as u32).saturating_add(added as u32);
+        all
+    });
+    let total = strings.text().len() - starts.len() * removed + starts.len() * added;
+    check_column(total)?;
+    let (padded, mut text, mut copied) = ([replacement, &[0; 64]].concat(), Vec::with_capacity(total + 128), 0);
+    for start in starts.into_iter().map(|start| start as usize) {
+        strings.append(copied..start, &mut text);
+        append(&mut text, &padded, added);
+        copied = start + removed;
+    }
+    strings.append(copied..strings.text().len(), &mut text);
+    strings_of(text, &lengths)
 }
 
 fn replace_regex(call: &Call, most: usize) -> Result<Kernel> {

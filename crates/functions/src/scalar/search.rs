@@ -6,14 +6,19 @@ use memchr::memmem::{self, Finder};
 use pando_types::{DataType, Result, fail};
 
 use super::array_sets::has_at_end;
+use super::compiled::{Compiled, Copies};
+use super::extractor::Extractor;
 use super::lists::{Lists, is_array};
-use super::patterns::{Compiled, Extractor, Like, regex};
+use super::patterns::{Like, LikePart, like_parts, regex};
 use super::strings::starts;
-use crate::columns::{Datum, Number, bits_array, cut_strings, map_bytes, split_strings};
+use crate::columns::{self, Datum, Joined, Number, bits_array, cut_strings, map_bytes, split_strings};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
 pub(super) const TWO_STRINGS: [fn(&DataType) -> bool; 2] = [DataType::is_string; 2];
+
+/// Each takes a pass over all the text, where a search of one string can stop at its first match.
+const FEW_NEEDLES: usize = 16;
 
 pub(super) fn register(all: &mut Registry) {
     for (name, ignore_case, wanted) in
@@ -24,15 +29,30 @@ pub(super) fn register(all: &mut Registry) {
     all.add("match regexp_matches regexp_like", |call| matching(call, regex, |pattern, text| pattern.is_match(text)));
     all.add("startsWith starts_with", |call| at_end(call, true));
     all.add("endsWith ends_with", |call| at_end(call, false));
-    all.add("position", |call| searching(call, Text::Bytes, position));
+    all.add("position", |call| match constant_needle(call) {
+        Some(finder) => Ok(Kernel::of_text(DataType::UInt64, move |strings| {
+            let mut places = vec![0; strings.rows()];
+            strings.for_each_match(&finder, |row, start| {
+                places[row] = (start - strings.range(row).start + 1) as u64;
+                false
+            });
+            Ok(u64::array(places))
+        })),
+        None => searching(call, Text::Bytes, position),
+    });
     all.add("positionUTF8", |call| searching(call, Text::Characters, position));
     all.add("positionCaseInsensitive instr", |call| searching(call, Text::Caseless, position));
-    all.add("countSubstrings", |call| {
-        searching(call, Text::Bytes, |finder, text, _| match finder.needle() {
-            [] => 0,
-            [only] => memchr::memchr_iter(*only, text).count(),
-            _ => finder.find_iter(text).count(),
-        })
+    all.add("countSubstrings", |call| match constant_needle(call) {
+        Some(finder) => Ok(Kernel::of_text(DataType::UInt64, move |strings| Ok(u64::array(count(strings, &finder))))),
+        None => {
+            searching(
+                call,
+                Text::Bytes,
+                |finder, text, _| {
+                    if finder.needle().is_empty() { 0 } else { finder.find_iter(text).count() }
+                },
+            )
+        }
     });
     all.add("hasToken", |call| {
         call.expect(&TWO_STRINGS)?;
@@ -41,12 +61,11 @@ pub(super) fn register(all: &mut Registry) {
         if finder.needle().iter().any(separates) {
             fail!(BAD_ARGUMENTS, "The token of hasToken must not contain separators");
         }
-        Ok(Kernel::string_test(move |text| {
-            let length = finder.needle().len();
-            let is_whole =
-                |at: usize| text[..at].last().is_none_or(separates) && text.get(at + length).is_none_or(separates);
-            length > 0 && finder.find_iter(text).any(is_whole)
-        }))
+        let length = finder.needle().len();
+        let is_whole = move |text: &[u8], at: usize| {
+            text[..at].last().is_none_or(separates) && text.get(at + length).is_none_or(separates)
+        };
+        Ok(Kernel::of_text(DataType::UInt8, move |strings| Ok(bits_array(strings.having(&finder, is_whole)))))
     });
     all.add("multiSearchAny", |call| {
         call.expect(&[DataType::is_string, |ty| {
@@ -55,24 +74,31 @@ pub(super) fn register(all: &mut Registry) {
         let run = |args: &[Datum], rows| {
             let (text, lists) = (args[0].strings(), Lists::of(&args[1]));
             let finders: Vec<_> = lists.members.as_binary_view().bytes_iter().map(Finder::new).collect();
+            if args[1].constant && finders.len() <= FEW_NEEDLES && finders.iter().all(|one| !one.needle().is_empty()) {
+                return Joined::map(args[0].array.as_binary_view(), &|strings| {
+                    let add = |found: BooleanBuffer, one| &found | &strings.having(one, |_, _| true);
+                    Ok(bits_array(finders.iter().fold(BooleanBuffer::new_unset(strings.rows()), add)))
+                });
+            }
             Ok(bits_array(BooleanBuffer::collect_bool(rows, |row| {
-                finders[lists.range(row)].iter().any(|one| one.find(text(row)).is_some())
+                // As in ClickHouse, an empty string does not have even the empty needle.
+                !text(row).is_empty() && finders[lists.range(row)].iter().any(|one| one.find(text(row)).is_some())
             })))
         };
         Ok(Kernel::new(DataType::UInt8, run).takes([call.ty(0).clone(), DataType::array(DataType::String)]).costly())
     });
     all.add("extract", |call| {
-        let extractor = call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?;
+        let extractors = Copies::new(call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?);
         let run = move |args: &[Datum], _| {
-            let mut own = extractor.clone();
+            let mut own = extractors.lend();
             Ok(cut_strings(args[0].array.as_binary_view(), |_, text| own.find(text).map_or(&[], |(_, group)| group)))
         };
         Ok(Kernel::new(DataType::String, run).costly())
     });
     all.add("extractAll", |call| {
-        let extractor = call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?;
+        let extractors = Copies::new(call.expect(&TWO_STRINGS).and_then(|()| Extractor::new(call.bytes(1)?))?);
         let run = move |args: &[Datum], _| {
-            let mut own = extractor.clone();
+            let mut own = extractors.lend();
             split_strings(args[0].array.as_binary_view(), |_, mut rest, pieces| {
                 while let Some((whole, group)) = own.find(rest).filter(|(whole, _)| !whole.is_empty()) {
                     pieces.push(group);
@@ -84,14 +110,52 @@ pub(super) fn register(all: &mut Registry) {
     });
 }
 
-/// `ILIKE` with a constant pattern in ASCII lowers the strings, whole buffers at a time, and needs no regular expression.
+/// For a call of a string and a constant that is not empty.
+fn constant_needle(call: &Call) -> Option<Finder<'static>> {
+    let needle = call.expect(&TWO_STRINGS).and_then(|()| call.bytes(1)).ok()?;
+    (!needle.is_empty()).then(|| Finder::new(needle).into_owned())
+}
+
+fn count(strings: &Joined, finder: &Finder) -> Vec<u64> {
+    if let &[only] = finder.needle() {
+        return strings.count(|byte| byte == only);
+    }
+    let mut counts = vec![0; strings.rows()];
+    strings.for_each_match(finder, |row, _| {
+        counts[row] += 1;
+        true
+    });
+    counts
+}
+
+/// Whether `ILIKE` can lower the strings, whole buffers at a time, and do without a regular expression.
+///
+/// Only `k` and `s` have other cases outside ASCII. Like ClickHouse, a search for one plain text passes over those.
+fn folds_as_ascii(pattern: &[u8]) -> bool {
+    let is_one_text = like_parts(pattern).iter().filter(|part| **part != LikePart::AnyText).count() <= 1;
+    pattern.is_ascii() && (is_one_text || !pattern.iter().any(|letter| b"kKsS".contains(letter)))
+}
+
 fn like(call: &Call, ignore_case: bool, wanted: bool) -> Result<Kernel> {
-    let lowers = ignore_case && call.bytes(1).is_ok_and(<[u8]>::is_ascii);
+    let lowers = ignore_case && call.bytes(1).is_ok_and(folds_as_ascii);
     let compile = move |text: &[u8]| match lowers {
         true => Like::new(&text.to_ascii_lowercase(), false),
         false => Like::new(text, ignore_case),
     };
-    let kernel = matching(call, compile, move |like, text| like.matches(text) == wanted)?;
+    let mut kernel = matching(call, compile, move |like, text| like.matches(text) == wanted)?;
+    if let Some((finder, like)) =
+        call.bytes(1).ok().map(compile).transpose()?.and_then(|like| Some((like.needle()?, like)))
+    {
+        let test = Kernel::of_text(DataType::UInt8, move |strings| {
+            let mut marks = vec![!wanted; strings.rows()];
+            strings.for_each_match(&finder, |row, _| {
+                marks[row] = (like.is_one_needle() || like.matches(&strings.text()[strings.range(row)])) == wanted;
+                false
+            });
+            Ok(bits_array(columns::test(&marks, |mark| mark)))
+        });
+        kernel.run = test.run;
+    }
     if !lowers {
         return Ok(kernel);
     }

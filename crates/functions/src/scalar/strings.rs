@@ -1,12 +1,12 @@
 //! Measuring, cutting and building strings. They are bytes, except in the functions named `…UTF8`.
 
-use arrow::array::{AsArray, BinaryViewArray};
-use pando_types::kernels::append_row;
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray};
+use pando_types::kernels::{VIEW_PADDING, append_first, append_row};
 use pando_types::{DataType, Result, error, fail};
 
 use super::arrays;
 use super::lists::{is_array, is_map};
-use crate::columns::{self, Datum, Number, bits_array, build_strings, cut_strings};
+use crate::columns::{self, Datum, Joined, Number, bits_array, build_strings, cut_strings};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 
@@ -21,7 +21,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("notEmpty", |call| emptiness(call, false));
     all.add(
         "lengthUTF8 char_length character_length",
-        of_one(|| Kernel::of_string(DataType::UInt64, |text| characters(text) as u64)),
+        of_one(|| Kernel::of_text(DataType::UInt64, |text| Ok(u64::array(text.count(begins_character))))),
     );
     all.add("isValidUTF8", of_one(|| Kernel::string_test(|text| str::from_utf8(text).is_ok())));
     all.add("lower lcase", by_byte(|byte| byte.to_ascii_lowercase()));
@@ -30,7 +30,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("upperUTF8", rewriting(|text, out| recase(text, u8::to_ascii_uppercase, str::to_uppercase, out)));
     all.add("reverse", |call| match call.types().next() {
         Some(DataType::Array(_)) => arrays::reverse(call),
-        _ => same_length(|text, out| out.extend(text.iter().rev()))(call),
+        _ => call.expect(&[DataType::is_string]).map(|()| Kernel::of_text(call.ty(0).clone(), reversed)),
     });
     all.add("trimLeft ltrim", |call| trim(call, true, false));
     all.add("trimRight rtrim", |call| trim(call, false, true));
@@ -79,11 +79,14 @@ pub(super) fn rewriting(
     })
 }
 
-/// [`rewriting`], under which a `FixedString` keeps its type.
-pub(super) fn same_length(
-    write: impl Fn(&[u8], &mut Vec<u8>) + Copy + Send + Sync + 'static,
-) -> impl Fn(&Call) -> Result<Kernel> {
-    move |call| Ok(rewriting(write)(call)?.giving(call.ty(0).clone()))
+/// The whole text backwards has each string backwards, and the last string first.
+fn reversed(strings: &Joined) -> Result<ArrayRef> {
+    let mut text = Vec::with_capacity(strings.text().len() + VIEW_PADDING);
+    text.extend_from_slice(strings.text());
+    text.reverse();
+    let total = text.len();
+    let place = |row| ((total - strings.range(row).end) as u32, strings.range(row).len() as u32);
+    columns::strings_at(text, (0..strings.rows()).map(place))
 }
 
 /// Changes each byte alone, whole buffers at a time. `change` must leave zero as it is.
@@ -109,7 +112,7 @@ fn emptiness(call: &Call, wanted: bool) -> Result<Kernel> {
     }
 }
 
-fn by_length(call: &Call, result: DataType, finish: fn(&[u32]) -> arrow::array::ArrayRef) -> Result<Kernel> {
+fn by_length(call: &Call, result: DataType, finish: fn(&[u32]) -> ArrayRef) -> Result<Kernel> {
     call.expect(&[|ty| ty.is_string() || ty.element().is_some()])?;
     Ok(Kernel::new(result, move |args, _| {
         Ok(finish(&match args[0].array.as_binary_view_opt() {
@@ -119,13 +122,17 @@ fn by_length(call: &Call, result: DataType, finish: fn(&[u32]) -> arrow::array::
     }))
 }
 
+fn begins_character(byte: u8) -> bool {
+    byte & 0xC0 != 0x80
+}
+
 /// Where each UTF-8 character begins.
 pub(super) fn starts(text: &[u8]) -> impl Iterator<Item = usize> {
-    (0..text.len()).filter(|&at| text[at] & 0xC0 != 0x80)
+    (0..text.len()).filter(|&at| begins_character(text[at]))
 }
 
 fn characters(text: &[u8]) -> usize {
-    if text.is_ascii() { text.len() } else { text.iter().filter(|&byte| byte & 0xC0 != 0x80).count() }
+    if text.is_ascii() { text.len() } else { text.iter().filter(|&&byte| begins_character(byte)).count() }
 }
 
 #[inline]
@@ -138,14 +145,27 @@ fn recase(text: &[u8], ascii: fn(&u8) -> u8, unicode: fn(&str) -> String, out: &
 
 fn trim(call: &Call, left: bool, right: bool) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_string, DataType::is_string], 1)?;
-    let unwanted = if given == 2 { call.text(1)? } else { " " }.as_bytes().to_vec();
-    Ok(Kernel::cut(move |text| {
-        let text = &text[text.iter().take_while(|byte| left && unwanted.contains(byte)).count()..];
-        &text[..text.len() - text.iter().rev().take_while(|byte| right && unwanted.contains(byte)).count()]
+    let letters = if given == 2 { call.text(1)? } else { " " }.as_bytes();
+    let unwanted: [bool; 256] = std::array::from_fn(|byte| letters.contains(&(byte as u8)));
+    Ok(Kernel::cut(move |mut text| {
+        while left
+            && let [first, rest @ ..] = text
+            && unwanted[usize::from(*first)]
+        {
+            text = rest;
+        }
+        while right
+            && let [rest @ .., last] = text
+            && unwanted[usize::from(*last)]
+        {
+            text = rest;
+        }
+        text
     }))
 }
 
 /// The range that starts at `offset`, counted from 1 or from the end, and takes `count`, or leaves `-count` at the end.
+#[inline]
 pub(super) fn substring(length: usize, offset: i64, count: i64) -> std::ops::Range<usize> {
     let length = length as i64;
     let start = match offset {
@@ -168,7 +188,7 @@ fn piece(
     call: &Call,
     optional: usize,
     utf8: bool,
-    range: fn(usize, i64, i64) -> std::ops::Range<usize>,
+    range: impl Fn(usize, i64, i64) -> std::ops::Range<usize> + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let tests: [fn(&DataType) -> bool; 3] =
         [|ty| ty.is_string() || ty.enum_values().is_some(), DataType::is_integer, DataType::is_integer];
@@ -188,7 +208,7 @@ fn piece(
     Ok(Kernel::new(DataType::String, run).takes([as_text(call.ty(0)), DataType::Int64, DataType::Int64]))
 }
 
-#[inline]
+#[inline(always)]
 fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
     if length > MAX_REPEATED_BYTES {
         fail!(TOO_LARGE_STRING_SIZE, "A string of {length} bytes is too large: the limit is {MAX_REPEATED_BYTES}");
@@ -197,10 +217,7 @@ fn cycle(pattern: &[u8], length: usize, out: &mut Vec<u8>) -> Result<()> {
     let (start, end) = (out.len(), out.len() + length);
     match pattern {
         [] => {}
-        &[byte] if length <= 16 => {
-            out.extend_from_slice(&[byte; 16]);
-            out.truncate(end);
-        }
+        &[byte] if length <= 16 => append_first(out, [byte; 16], length),
         &[byte] => out.resize(end, byte),
         _ => {
             out.extend_from_slice(&pattern[..length.min(pattern.len())]);

@@ -162,3 +162,14 @@ fn a_stored_state_is_a_version_and_its_value() {
         );
     }
 }
+
+#[test]
+fn a_decimal_that_rounds_out_of_range_is_an_error() {
+    let rounded = |name: &str, digits: i64| {
+        let argument = Argument { ty: "Decimal(18, 2)".parse().unwrap(), constant: Some(digits.into()) };
+        outcome(name, &[argument]).map(|(_, column)| Value::from_array(&column, 0)).map_err(|error| error.code)
+    };
+    assert_eq!(rounded("ceil", i64::MAX), Err(ErrorCode::DECIMAL_OVERFLOW));
+    assert_eq!(rounded("floor", i64::MIN), Err(ErrorCode::DECIMAL_OVERFLOW));
+    assert_eq!(rounded("floor", i64::MAX), Ok((i64::MAX - 7).into()));
+}

@@ -126,6 +126,16 @@ impl Binder {
             }
             ("transform", [value, from, to, otherwise @ ..]) if otherwise.len() <= 1 => {
                 let position = self.call("indexOf", vec![from.clone(), value.clone()])?;
+                // A default that stands among the results spares choosing between two columns of strings.
+                if let [default] = otherwise
+                    && default.as_constant().is_some()
+                    && default.ty == DataType::String
+                    && to.ty == DataType::array(DataType::String)
+                {
+                    let all = self.call("arrayPushFront", vec![to.clone(), default.clone()])?;
+                    let place = self.call("plus", vec![position, Expr::constant(DataType::UInt64, 1u64)])?;
+                    return Ok(few_strings(self.call("arrayElement", vec![all, place])?, true));
+                }
                 let found = self.call("arrayElement", vec![to.clone(), position.clone()])?;
                 let chosen = self.call("if", vec![position, found, otherwise.first().unwrap_or(value).clone()])?;
                 Ok(few_strings(chosen, otherwise.first().is_some_and(|otherwise| otherwise.as_constant().is_some())))

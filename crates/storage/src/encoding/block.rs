@@ -192,12 +192,8 @@ impl Block {
                 Arc::new(unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) })
             }
             (Values::List { offsets, items }, ArrowType::List(field)) => {
-                let lengths = rows.map(|row| (offsets[row + 1] - offsets[row]) as usize);
                 let items = items.read(&items_of(offsets, rows))?;
-                Arc::new(
-                    ListArray::try_new(field.clone(), OffsetBuffer::from_lengths(lengths), items, nulls)
-                        .map_err(misfit)?,
-                )
+                Arc::new(ListArray::try_new(field.clone(), offsets_of(offsets, rows), items, nulls).map_err(misfit)?)
             }
             (Values::Struct(blocks), ArrowType::Struct(fields)) => {
                 let arrays = blocks.iter().map(|block| block.read(rows)).collect::<Parsed<_>>()?;
@@ -273,6 +269,17 @@ impl Block {
         }
         strings.write_kept(kept, &mut out).map(|()| Some(out.0))
     }
+}
+
+/// Where the selected lists start among their own items.
+fn offsets_of(offsets: &[u32], rows: &Selection) -> OffsetBuffer<i32> {
+    if rows.mask().is_some() {
+        return OffsetBuffer::from_lengths(rows.map(|row| (offsets[row + 1] - offsets[row]) as usize));
+    }
+    let offsets = &offsets[rows.range().start..=rows.range().end];
+    let rebased = offsets.iter().map(|offset| (offset - offsets[0]) as i32).collect();
+    // SAFETY: these are sums of lengths, whose total was checked to fit, so they start at 0 and never fall.
+    unsafe { OffsetBuffer::new_unchecked(rebased) }
 }
 
 /// The items of the selected lists.

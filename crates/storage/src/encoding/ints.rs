@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use pando_types::kernels::bounds;
 
 use super::bits;
 use super::choice::{self, Choice};
@@ -257,6 +258,7 @@ pub fn accumulate(lengths: &mut [u32]) -> u64 {
 pub fn translate<T: Copy>(codes: &[u32], values: &[T]) -> Vec<T> {
     // With a place for every byte, the loop needs no check on each code.
     if (1..=256).contains(&values.len()) && codes.len() >= CHUNK {
+        assert!((bounds(codes).1 as usize) < values.len(), "a code lies within its dictionary");
         let table: [T; 256] = std::array::from_fn(|code| values[code.min(values.len() - 1)]);
         return codes.iter().map(|&code| table[usize::from(code as u8)]).collect();
     }

@@ -5,6 +5,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType as ArrowType, Decimal128Type};
 use multiversion::multiversion;
 use pando_types::Value;
+use pando_types::kernels::prefix_rank;
 use serde::{Deserialize, Serialize};
 
 use super::range::ValueRange;
@@ -29,7 +30,7 @@ impl Stats {
                     (value.clamp(i64::MIN.into(), i64::MAX.into()) as i64).ordinal()
                 }),
                 ArrowType::BinaryView => {
-                    extremes(array.as_binary_view().views(), nulls, |view| ((view >> 32) as u32).swap_bytes().into())
+                    extremes(array.as_binary_view().views(), nulls, |view| prefix_rank(view).into())
                 }
                 _ => (0, u64::MAX),
             }

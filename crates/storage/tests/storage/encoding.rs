@@ -227,6 +227,15 @@ fn a_layout_that_no_writer_makes_is_refused() {
 }
 
 #[test]
+#[should_panic(expected = "a code lies within its dictionary")]
+fn a_stray_code_among_many_is_not_read_as_a_value() {
+    let (constant, dictionary, rows) = (1u64, 6, 4096);
+    let words = [dictionary << 16 | 1 << 24, 0, 0, constant, 5];
+    let bytes = Buffer::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    _ = Block::parse(bytes, &Arrow::UInt64, rows).unwrap().read(&Selection::all(0..rows));
+}
+
+#[test]
 fn parsing_a_changed_block_never_panics() {
     let (mut random, mut refused) = (StdRng::seed_from_u64(5), 0);
     // A changed length can rightly give an array billions of members.

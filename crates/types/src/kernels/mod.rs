@@ -6,9 +6,13 @@ mod masks;
 mod strings;
 mod views;
 
-pub use masks::{compact, spread, test};
-pub use strings::{append, append_row, concat, hash_bytes, hash_wide, mix, repacked, same_bytes, total_length};
-pub use views::{VIEW_PADDING, strings_in, strings_of_lengths, view};
+pub(crate) use masks::top_bits;
+pub use masks::{compact, set_positions, spread, test};
+pub use strings::{
+    append, append_first, append_row, compare_rows, concat, hash_bytes, hash_wide, mix, repacked, same_bytes,
+    total_length,
+};
+pub use views::{VIEW_PADDING, prefix_rank, strings_in, strings_of_lengths, view};
 
 /// Starts to fetch a value into the cache, if there is one at `index`.
 #[inline(always)]

@@ -3,6 +3,7 @@
 //! A branch on the length of a string is mispredicted about as often as not, and costs more than the work itself. So up to
 //! [`SHORT`] bytes, each of these does the same steps whatever the length.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
@@ -10,7 +11,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::DataType as Arrow;
 use multiversion::multiversion;
 
-use super::{prefetch, test};
+use super::{prefetch, test, top_bits};
 use crate::Result;
 
 const SHORT: usize = 64;
@@ -64,15 +65,52 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     words(a).into_iter().zip(words(b)).fold(0, |differences, (a, b)| differences | a ^ b) == 0
 }
 
-/// Appends the first `length` bytes of `text`. Copying a fixed size and cutting it back is quicker than an exact copy.
+/// The order of two of an array's strings.
+#[inline(always)]
+pub fn compare_rows(strings: &BinaryViewArray, a: usize, b: usize) -> Ordering {
+    const HEAD: usize = 32;
+    let views = [strings.views()[a], strings.views()[b]];
+    let [own, other] = views.map(ByteView::from);
+    if own.length.max(other.length) <= MAX_INLINE_VIEW_LEN {
+        return BinaryViewArray::inline_key_fast(views[0]).cmp(&BinaryViewArray::inline_key_fast(views[1]));
+    }
+    let head = |view: ByteView| {
+        strings.data_buffers()[view.buffer_index as usize][view.offset as usize..].first_chunk::<HEAD>()
+    };
+    let shared = own.length.min(other.length);
+    if shared > MAX_INLINE_VIEW_LEN
+        && let (Some(left), Some(right)) = (head(own), head(other))
+    {
+        let flags: [u8; HEAD] = std::array::from_fn(|at| if left[at] == right[at] { 0 } else { u8::MAX });
+        let differs = top_bits(&flags).trailing_zeros() as usize;
+        if differs < HEAD.min(shared as usize) {
+            return left[differs].cmp(&right[differs]);
+        } else if shared as usize <= HEAD {
+            return own.length.cmp(&other.length);
+        }
+    }
+    strings.value(a).cmp(strings.value(b))
+}
+
+/// Appends the first `count` of some items. Copying them all and keeping only those is quicker than an exact copy.
+#[inline(always)]
+pub fn append_first<T: Copy, const N: usize>(out: &mut Vec<T>, items: [T; N], count: usize) {
+    out.reserve(N);
+    let length = out.len();
+    // SAFETY: there is room for `N` more items, and no more are kept than were written.
+    unsafe {
+        out.as_mut_ptr().add(length).cast::<[T; N]>().write(items);
+        out.set_len(length + count.min(N));
+    }
+}
+
+/// Appends the first `length` bytes of `text`.
 #[inline(always)]
 pub fn append(out: &mut Vec<u8>, text: &[u8], length: usize) {
-    let end = out.len() + length;
     match text.first_chunk::<SHORT>() {
-        Some(head) if length <= SHORT => out.extend_from_slice(head),
+        Some(head) if length <= SHORT => append_first(out, *head, length),
         _ => out.extend_from_slice(&text[..length]),
     }
-    out.truncate(end);
 }
 
 /// [`append`] for one of an array's strings.
@@ -83,9 +121,7 @@ pub fn append_row(out: &mut Vec<u8>, strings: &BinaryViewArray, row: usize) {
     if length > MAX_INLINE_VIEW_LEN {
         return append(out, &strings.data_buffers()[buffer_index as usize][offset as usize..], length as usize);
     }
-    let end = out.len() + length as usize;
-    out.extend_from_slice(&(view >> 32).to_le_bytes());
-    out.truncate(end);
+    append_first(out, (view >> 32).to_le_bytes(), length as usize);
 }
 
 /// The bytes of all the strings that are longer than `above`.

@@ -4,15 +4,15 @@ use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN};
 use arrow::buffer::Buffer;
 
 /// A view is made from this many bytes at a string's start, however short the string is.
-pub const VIEW_PADDING: usize = MAX_INLINE_VIEW_LEN as usize;
+pub const VIEW_PADDING: usize = 16;
+const INLINE: usize = MAX_INLINE_VIEW_LEN as usize;
 
-/// By length, with one entry for all long strings: the bits that a view keeps of the first four bytes, of the next
-/// eight, and of the string's place.
-static MASKS: [[u64; 3]; VIEW_PADDING + 2] = {
-    let (mut masks, mut length) = ([[u32::MAX as u64, 0, u64::MAX]; _], 0);
-    while length <= VIEW_PADDING {
-        let bits = (1u128 << (8 * length)) - 1;
-        masks[length] = [bits as u32 as u64, (bits >> 32) as u64, 0];
+/// By length, with one entry for all long strings: the bits that a view keeps of the text, and of the length and place.
+static MASKS: [[u128; 2]; INLINE + 2] = {
+    const WORD: u128 = u32::MAX as u128;
+    let (mut masks, mut length) = ([[WORD << 32, !(WORD << 32)]; _], 0);
+    while length <= INLINE {
+        masks[length] = [((1 << (8 * length)) - 1) << 32, WORD];
         length += 1;
     }
     masks
@@ -21,11 +21,27 @@ static MASKS: [[u64; 3]; VIEW_PADDING + 2] = {
 /// The view of `length` bytes at `offset` in the buffer with this number. `head` is the bytes from there on.
 #[inline(always)]
 pub fn view(head: &[u8; VIEW_PADDING], length: u32, buffer: u32, offset: u32) -> u128 {
-    let [a, b, c, d, rest @ ..] = *head;
-    let masks = MASKS[(length as usize).min(VIEW_PADDING + 1)];
-    let low = u64::from(length) | (u64::from(u32::from_le_bytes([a, b, c, d])) & masks[0]) << 32;
-    let high = u64::from_le_bytes(rest) & masks[1] | (u64::from(buffer) | u64::from(offset) << 32) & masks[2];
-    u128::from(low) | u128::from(high) << 64
+    let [of_text, of_place] = &MASKS[(length as usize).min(INLINE + 1)];
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has SSE2, and each load takes exactly its 16 bytes, at any alignment.
+    unsafe {
+        use std::arch::x86_64::*;
+        let mask = |mask: &u128| _mm_loadu_si128(std::ptr::from_ref(mask).cast());
+        let text = _mm_slli_si128::<4>(_mm_loadu_si128(head.as_ptr().cast()));
+        let place = _mm_setr_epi32(length as i32, 0, buffer as i32, offset as i32);
+        std::mem::transmute(_mm_or_si128(_mm_and_si128(text, mask(of_text)), _mm_and_si128(place, mask(of_place))))
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let place = u128::from(length) | u128::from(buffer) << 64 | u128::from(offset) << 96;
+        u128::from_le_bytes(*head) << 32 & of_text | place & of_place
+    }
+}
+
+/// A string's first four bytes as a number that sorts as they do.
+#[inline(always)]
+pub fn prefix_rank(view: u128) -> u32 {
+    ((view >> 32) as u32).swap_bytes()
 }
 
 /// Strings that lie in `text`, each at an offset and with a length. `None` if one is not followed there by
@@ -39,7 +55,9 @@ pub fn strings_in(text: Buffer, places: impl ExactSizeIterator<Item = (u32, u32)
         if offset as usize + length as usize > last {
             return None;
         }
-        slot.write(view(bytes[offset as usize..].first_chunk()?, length, 0, offset));
+        // SAFETY: `offset` is at most `last`, from where there are still that many bytes.
+        let head = unsafe { &*bytes.as_ptr().add(offset as usize).cast() };
+        slot.write(view(head, length, 0, offset));
         (count, longest) = (count + 1, longest.max(length));
     }
     let buffers = Vec::from_iter((longest > MAX_INLINE_VIEW_LEN).then_some(text));

@@ -3,11 +3,15 @@
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::*;
 
+use super::escaper::Escaper;
 use super::json::JsonStyle;
 use super::print::{is_quoted, write_bytes, write_list, write_value};
 use super::quoting::escape;
 use super::scalars::*;
 use crate::{DataType, TimeZone, Value};
+
+/// This many repay making an [`Escaper`].
+const MANY_STRINGS: usize = 256;
 
 /// Appends one row of a column.
 pub type Printer<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync + 'a>;
@@ -34,7 +38,7 @@ impl Style {
     }
 
     #[inline]
-    fn quote(self, out: &mut Vec<u8>) {
+    pub(super) fn quote(self, out: &mut Vec<u8>) {
         match self {
             Self::Bare | Self::Escaped(_) => {}
             Self::Sql => out.push(b'\''),
@@ -43,7 +47,7 @@ impl Style {
     }
 
     #[inline]
-    fn escape(self, mut bytes: &[u8], out: &mut Vec<u8>) {
+    pub(super) fn escape(self, mut bytes: &[u8], out: &mut Vec<u8>) {
         match self {
             Self::Bare => out.extend_from_slice(bytes),
             Self::Escaped(special) => escape(bytes, special, out),
@@ -78,7 +82,11 @@ impl Style {
         match (self, ty.base()) {
             (_, T::String | T::FixedString(_)) => {
                 let strings = array.as_binary_view();
-                Box::new(move |row, out| self.string(strings.value(row), out))
+                if strings.len() < MANY_STRINGS {
+                    return Box::new(move |row, out| self.string(strings.value(row), out));
+                }
+                let escaper = Escaper::new(self);
+                Box::new(move |row, out| escaper.write(strings, row, out))
             }
             (Self::Json(json), T::Array(_) | T::Map(..) | T::Tuple(_)) => json.nested(ty, array, zone),
             (Self::Json(json), T::BFloat16 | T::Float32) => json.float::<Float32Type>(array),

@@ -5,6 +5,7 @@
 
 mod best_effort;
 mod column;
+mod escaper;
 mod json;
 mod parse;
 mod print;

@@ -34,8 +34,9 @@ pub fn test<T: Copy>(inputs: &[T], holds: impl Fn(T) -> bool) -> BooleanBuffer {
     BooleanBuffer::new(Buffer::from_vec(words), 0, inputs.len())
 }
 
+/// The top bit of each of up to 64 bytes, which come in sixteens.
 #[inline(always)]
-fn top_bits(flags: &[u8; 64]) -> u64 {
+pub(crate) fn top_bits<const N: usize>(flags: &[u8; N]) -> u64 {
     let mut word = 0;
     for (index, sixteen) in flags.as_chunks::<16>().0.iter().enumerate() {
         #[cfg(target_arch = "x86_64")]
@@ -48,6 +49,24 @@ fn top_bits(flags: &[u8; 64]) -> u64 {
         word |= bits << (16 * index);
     }
     word
+}
+
+/// The places of the set bits.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
+pub fn set_positions(mask: &BooleanBuffer) -> Vec<u32> {
+    // Taking this many from a word at a time, whether or not it has them, spares a wrong guess at where each word ends.
+    const EAGER: usize = 12;
+    let mut places = Vec::with_capacity(mask.count_set_bits() + EAGER);
+    for (mut word, first) in mask.bit_chunks().iter_padded().zip((0..).step_by(64)) {
+        while word != 0 {
+            let (count, mut some) = (EAGER.min(word.count_ones() as usize), [0; EAGER]);
+            for place in &mut some {
+                (*place, word) = (first + word.trailing_zeros(), word & word.wrapping_sub(1));
+            }
+            super::append_first(&mut places, some, count);
+        }
+    }
+    places
 }
 
 /// Keeps the values whose bit is set.

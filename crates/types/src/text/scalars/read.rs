@@ -128,6 +128,20 @@ pub fn parse_date(text: &[u8]) -> Result<i64> {
     day.ok_or_else(|| cannot_parse(ErrorCode::CANNOT_PARSE_DATE, text, "a date, written as YYYY-MM-DD"))
 }
 
+/// The seconds since 1970 on the clock, for the usual spelling only: `2024-03-01 10:00:00`.
+#[inline(always)]
+pub fn read_local_time(text: &[u8]) -> Option<i64> {
+    let [a, b, c, d, b'-', e, f, b'-', g, h, b' ', i, j, b':', k, l, b':', m, n] = *text else { return None };
+    let [century, year, month, day] = two_digit_numbers([a, b, c, d, e, f, g, h])?;
+    let [_, hour @ ..24, minute @ ..60, second @ ..60] = two_digit_numbers([b'0', b'0', i, j, k, l, m, n])? else {
+        return None;
+    };
+    Some(
+        day_number((century * 100 + year) as i32, month, day)? * SECONDS_PER_DAY
+            + i64::from(hour * 3600 + minute * 60 + second),
+    )
+}
+
 /// Ticks of 10^-`scale` seconds, from a Unix time or from a date with an optional time, fraction and UTC offset.
 pub fn parse_date_time(text: &[u8], scale: u8, zone: TimeZone) -> Result<i64> {
     // These many digits are milliseconds, microseconds or nanoseconds.

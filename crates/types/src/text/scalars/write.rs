@@ -1,49 +1,76 @@
 //! Writes numbers, addresses, dates and times.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use chrono::Datelike;
 
 use super::{POWERS_OF_TEN, ZEROS};
 use crate::TimeZone;
+use crate::kernels::append_first;
 use crate::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, year_month_day};
 
+const EIGHT_DIGITS: u64 = 100_000_000;
+
 /// Up to 64 bits, it takes no branch on each digit and no copy of a varying length, as `itoa` does.
-#[inline]
+#[inline(always)]
 pub fn write_integer(number: impl Into<i128>, out: &mut Vec<u8>) {
-    const EIGHT: u64 = 100_000_000;
     let number = number.into();
     let Ok(magnitude) = u64::try_from(number.unsigned_abs()) else {
         return out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     };
-    let end = out.len() + usize::from(number < 0);
-    out.push(b'-');
-    out.truncate(end);
-    let (first, eights) = match magnitude {
-        ..EIGHT => (magnitude, 0),
-        _ if magnitude < EIGHT * EIGHT => (magnitude / EIGHT, 1),
-        _ => (magnitude / (EIGHT * EIGHT), 2),
-    };
-    let digits = u64::from_le_bytes(eight_digits(first as u32));
-    let zeros = ((digits ^ ZEROS) | 1 << 56).trailing_zeros() / 8;
-    out.extend_from_slice(&(digits >> (8 * zeros)).to_le_bytes());
-    out.truncate(end + 8 - zeros as usize);
-    if eights > 1 {
-        out.extend_from_slice(&eight_digits((magnitude / EIGHT % EIGHT) as u32));
+    append_first(out, *b"-", (number < 0).into());
+    if magnitude < EIGHT_DIGITS {
+        return write_leading(magnitude as u32, out);
     }
-    if eights > 0 {
-        out.extend_from_slice(&eight_digits((magnitude % EIGHT) as u32));
+    let upper = magnitude / EIGHT_DIGITS;
+    if upper < EIGHT_DIGITS {
+        write_leading(upper as u32, out);
+    } else {
+        write_leading((upper / EIGHT_DIGITS) as u32, out);
+        out.extend_from_slice(&eight_digits((upper % EIGHT_DIGITS) as u32));
     }
+    out.extend_from_slice(&eight_digits((magnitude % EIGHT_DIGITS) as u32));
 }
 
-/// A number below 10^8, with leading zeros. Each step halves every group of digits, by multiplying instead of dividing.
-#[inline]
+/// The numbers that [`integer_view`] takes, whose text has at most twelve bytes.
+pub const SHORT_INTEGERS: Range<i64> = -99_999_999_999..1_000_000_000_000;
+
+/// A number's text as one of Arrow's views.
+#[inline(always)]
+pub fn integer_view(number: i64) -> u128 {
+    let (magnitude, sign) = (number.unsigned_abs(), u32::from(number < 0));
+    let (first, rest) = (FOUR_DIGITS[(magnitude / EIGHT_DIGITS) as usize], (magnitude % EIGHT_DIGITS) as u32);
+    let digits = u128::from(first) | u128::from(u64::from_le_bytes(eight_digits(rest))) << 32;
+    let zeros = ((digits ^ u128::from_le_bytes([b'0'; 16])) | 1 << 88).trailing_zeros() / 8 - sign;
+    // A minus takes the place of the last leading zero.
+    ((digits >> (8 * zeros)) ^ u128::from(sign * u32::from(b'0' ^ b'-'))) << 32 | u128::from(12 - zeros)
+}
+
+/// A number below 10^8, without leading zeros.
+#[inline(always)]
+fn write_leading(number: u32, out: &mut Vec<u8>) {
+    let digits = u64::from_le_bytes(eight_digits(number));
+    let zeros = ((digits ^ ZEROS) | 1 << 56).trailing_zeros() / 8;
+    append_first(out, (digits >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
+}
+
+/// Looking digits up takes a third of the steps of working them out, each of which waits for the last.
+static FOUR_DIGITS: [u32; 10_000] = {
+    let (mut digits, mut number) = ([0; _], 0);
+    while number < 10_000 {
+        let spelled = (number / 1000) | (number / 100 % 10) << 8 | (number / 10 % 10) << 16 | (number % 10) << 24;
+        digits[number as usize] = spelled | ZEROS as u32;
+        number += 1;
+    }
+    digits
+};
+
+/// A number below 10^8, with leading zeros.
+#[inline(always)]
 fn eight_digits(number: u32) -> [u8; 8] {
-    let fours = u64::from(number / 10_000) | u64::from(number % 10_000) << 32;
-    let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
-    let pairs = high | (fours - high * 100) << 16;
-    let high = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    (high | (pairs - high * 10) << 8 | ZEROS).to_le_bytes()
+    let [high, low] = [number / 10_000, number % 10_000].map(|four| u64::from(FOUR_DIGITS[four as usize]));
+    (high | low << 32).to_le_bytes()
 }
 
 /// The shortest digits that read back exactly. As in ClickHouse, sizes from 1e-6 to below 1e21 have no exponent.
@@ -51,8 +78,8 @@ pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
     let mut buffer = zmij::Buffer::new();
     // The library writes these sizes without an exponent too.
     if (1e-4..1e9).contains(&number.into().abs()) {
-        let shortest = buffer.format_finite(number);
-        return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());
+        let shortest = buffer.format_finite(number).as_bytes();
+        return out.extend_from_slice(shortest.strip_suffix(b".0").unwrap_or(shortest));
     }
     let shortest = if number.into().is_nan() { "nan" } else { buffer.format(number) };
     let has_exponent = crate::text::find(shortest.as_bytes(), |byte| byte == b'e');
@@ -77,7 +104,21 @@ pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
 }
 
 /// Without trailing zeros, as ClickHouse prints by default.
+#[inline(always)]
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    let (Ok(magnitude @ ..100_000_000), ..8) = (u32::try_from(unscaled.unsigned_abs()), scale) else {
+        return write_long_decimal(unscaled, scale, out);
+    };
+    // The point goes between the digits, so nothing is divided.
+    let (digits, point) = (u64::from_le_bytes(eight_digits(magnitude)), 8 - u32::from(scale));
+    let zeros = ((digits ^ ZEROS).trailing_zeros() / 8).min(point - 1);
+    let places = u32::from(scale).saturating_sub((digits ^ ZEROS).leading_zeros() / 8) as usize;
+    append_first(out, *b"-", (unscaled < 0).into());
+    append_first(out, (digits >> (8 * zeros)).to_le_bytes(), (point - zeros) as usize);
+    append_first(out, (digits >> (8 * (point - 1)) & !0xff | u64::from(b'.')).to_le_bytes(), places + places.min(1));
+}
+
+fn write_long_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     let unit = POWERS_OF_TEN[usize::from(scale)];
     if let (Ok(unscaled), Ok(unit)) = (i64::try_from(unscaled), i64::try_from(unit)) {
         write_fraction((unscaled / unit).into(), (unscaled % unit).into(), unit.into(), out)
@@ -114,8 +155,7 @@ pub fn write_ipv4(address: u32, out: &mut Vec<u8>) {
     });
     let octets = &*OCTETS;
     for (text, length) in address.to_be_bytes().map(|octet| octets[usize::from(octet)]) {
-        out.extend_from_slice(&text);
-        out.truncate(out.len() + usize::from(length) - text.len());
+        append_first(out, text, length.into());
     }
     out.pop();
 }
@@ -128,24 +168,46 @@ pub fn write_padded(number: impl itoa::Integer, width: usize, out: &mut Vec<u8>)
     out.extend_from_slice(digits.as_bytes());
 }
 
+/// `YYYYMMDD` for one of [`CALENDAR_DAYS`].
+#[inline(always)]
+pub fn date_digits(day: i64) -> [u8; 8] {
+    fn worked_out(day: i64) -> [u8; 8] {
+        let (year, month, day) = year_month_day(day);
+        eight_digits(year * 10_000 + month * 100 + day)
+    }
+    static OF_DATES: LazyLock<Vec<[u8; 8]>> = LazyLock::new(|| (0..=u16::MAX.into()).map(worked_out).collect());
+    OF_DATES.get(day as usize).copied().unwrap_or_else(|| worked_out(day))
+}
+
+/// `00hhmmss` for a second of the day.
+#[inline(always)]
+pub fn time_digits(second: u32) -> [u8; 8] {
+    let (hour, rest) = (second / 3600, second % 3600);
+    let [hour, rest] = [hour, rest + rest / 60 * 40].map(|four| u64::from(FOUR_DIGITS[four as usize]));
+    (hour | rest << 32).to_le_bytes()
+}
+
+#[inline(always)]
 pub fn write_date(day: i64, out: &mut Vec<u8>) {
-    if !CALENDAR_DAYS.contains(&day) {
+    #[cold]
+    fn beyond_calendar(day: i64, out: &mut Vec<u8>) {
         let date = date_of(day);
         write_padded(date.year(), 4, out);
-        return out.extend(format!("-{:02}-{:02}", date.month(), date.day()).bytes());
+        out.extend(format!("-{:02}-{:02}", date.month(), date.day()).bytes());
     }
-    let (year, month, day) = year_month_day(day);
-    let [a, b, c, d, e, f, g, h] = eight_digits(year * 10_000 + month * 100 + day);
+    if !CALENDAR_DAYS.contains(&day) {
+        return beyond_calendar(day, out);
+    }
+    let [a, b, c, d, e, f, g, h] = date_digits(day);
     out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_date_time(ticks: i64, scale: u8, zone: TimeZone, out: &mut Vec<u8>) {
     let ticks_per_second = POWERS_OF_TEN[usize::from(scale)] as i64;
-    let local = zone.to_local(ticks.div_euclid(ticks_per_second));
-    let second = local.rem_euclid(SECONDS_PER_DAY) as u32;
+    let local = zone.to_local(if scale == 0 { ticks } else { ticks.div_euclid(ticks_per_second) });
     write_date(local.div_euclid(SECONDS_PER_DAY), out);
-    let [_, _, a, b, c, d, e, f] = eight_digits(second / 3600 * 10_000 + second / 60 % 60 * 100 + second % 60);
+    let [_, _, a, b, c, d, e, f] = time_digits(local.rem_euclid(SECONDS_PER_DAY) as u32);
     out.extend_from_slice(&[b' ', a, b, b':', c, d, b':', e, f]);
     if scale > 0 {
         out.push(b'.');

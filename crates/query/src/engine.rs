@@ -74,6 +74,9 @@ impl Engine {
             .worker_threads(threads)
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
+            // Each query that waits while it is bound takes one. With too few, the work that they wait for would get none.
+            .max_blocking_threads(1 << 20)
+            .on_thread_unpark(lanes::begin_turn)
             .enable_all()
             .build()?;
         let pool = runtime.handle().clone();
@@ -90,23 +93,19 @@ impl Engine {
 
     /// Returns once the first rows can be computed, which for an aggregation or a sort is after most of the work.
     pub async fn select(&self, query: &Query, context: QueryContext) -> Result<QueryResult> {
-        let (env, query) = (self.env(context, true), query.clone());
-        let (plan, fields) = env
-            .blocking(move |env| bind(&query, env).and_then(|(plan, fields)| Ok((env.prepare(plan)?, fields))))
-            .await?;
-        let counter = BeforeLimit::of(&plan).map(|counter| env.before_limit.get_or_init(|| counter).rows.clone());
-        let ending = Ending { totals: env.totals.clone(), rows_before_limit: counter, ..Ending::default() };
-        let schema = arrow_schema(&fields);
-        let own = env.clone();
-        let start = async move {
-            let lane = lanes::merge(execute(plan, &own).await?, &own);
-            // A small result is then whole before the caller's thread is woken for it.
-            tokio::task::yield_now().await;
-            Ok(lane)
+        let query = query.clone();
+        let start = move |env: &Arc<Env>| {
+            let (plan, fields) = bind(&query, env)?;
+            let (plan, env) = (env.prepare(plan)?, env.clone());
+            let counter = BeforeLimit::of(&plan).map(|counter| env.before_limit.get_or_init(|| counter).rows.clone());
+            let ending = Ending { totals: env.totals.clone(), rows_before_limit: counter, ..Ending::default() };
+            Ok(async move {
+                let (lane, schema) = (lanes::deliver(execute(plan, &env).await?, &env), arrow_schema(&fields));
+                let batches = lanes::holding(lane, env).map(move |batch| batch?.into_record_batch(&schema)).boxed();
+                Ok(QueryResult { fields, batches, ending })
+            })
         };
-        let lane = env.spawn(start).await?;
-        let batches = lanes::holding(lane, env).map(move |batch| batch?.into_record_batch(&schema)).boxed();
-        Ok(QueryResult { fields, batches, ending })
+        self.env(context, true).binding(start).await
     }
 
     pub async fn describe(&self, query: &Query, context: QueryContext) -> Result<Vec<Field>> {

@@ -15,3 +15,8 @@ SELECT site, count() FROM pages GROUP BY site HAVING sum(id) % 2 = 0 OR site > 2
 SELECT weight, max(url) FROM pages GROUP BY weight ORDER BY weight LIMIT 2, 3;
 SELECT quantilesExact(0, 0.001, 0.5, 0.999, 1)(weight), quantileExact(0.3)(site), quantileExact(0.7)(id) FROM pages;
 SELECT sumIf(weight, site > 1), countIf(weight > 0), minIf(weight, note != '') FROM pages;
+SELECT site, uniq(id % 30000), length(groupUniqArray(weight)), sumDistinct(toInt8(weight)), count() FROM pages GROUP BY site ORDER BY site;
+SELECT abs(uniq(url) / uniqExact(url) - 1) < 0.02, abs(quantileTDigest(0.9)(weight) - quantileExact(0.9)(weight)) < 300, topK(1)(note), topK(1)(least(weight, 0)) FROM pages;
+SELECT toInt16(intDiv(id, 150) - 1000) AS k, count(), groupBitXor(id) FROM pages GROUP BY k ORDER BY k;
+SELECT u, count(), min(id) FROM (SELECT id, toUUID(hex(sipHash128(weight))) AS u FROM pages) GROUP BY u HAVING count() > 10 ORDER BY min(id);
+SELECT sum(cityHash64(total, first, latest, peers)) FROM (SELECT sum(weight) OVER (ORDER BY id) AS total, any(id) OVER w AS first, anyLast(url) OVER w AS latest, count() OVER (ORDER BY site) AS peers FROM pages WINDOW w AS (PARTITION BY intDiv(id, 8192 * 3) ORDER BY id));

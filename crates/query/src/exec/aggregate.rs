@@ -16,7 +16,7 @@ use super::buckets::{BUCKETS, Buckets, Filled};
 use super::coded::Repeats;
 use super::keys::KeyTable;
 use super::memory::Reservation;
-use super::{BATCH_ROWS, Env, Lane, Program, Sets, Threshold, Wanted, execute, execute_for, lanes, positions};
+use super::{BATCH_ROWS, Env, Lane, Program, Sets, Threshold, Wanted, execute, execute_for, halves, lanes, positions};
 use crate::batch::{Batch, flattened};
 use crate::plan::{AggregateCall, Expr, Plan, Slot};
 
@@ -47,15 +47,20 @@ struct Spec {
 }
 
 impl Spec {
-    /// Also gives the columns of its rows.
-    fn new(keys: &[Slot], calls: Vec<AggregateCall>) -> Result<(Arc<Self>, Vec<Slot>)> {
+    /// The columns of its rows.
+    fn columns(keys: &[Slot], calls: &[AggregateCall]) -> Vec<Slot> {
         let mut columns = keys.to_vec();
         for input in calls.iter().flat_map(AggregateCall::inputs) {
             columns.extend((!columns.contains(input)).then(|| input.clone()));
         }
+        columns
+    }
+
+    fn new(keys: &[Slot], calls: Vec<AggregateCall>) -> Result<Arc<Self>> {
+        let columns = Self::columns(keys, &calls);
         let resolved = |call: AggregateCall| Ok((call.clone(), call.resolve()?, positions(&columns, call.inputs())));
         let calls = calls.into_iter().map(resolved).collect::<Result<_>>()?;
-        Ok((Arc::new(Self { keys: keys.iter().map(|key| key.ty.clone()).collect(), calls }), columns))
+        Ok(Arc::new(Self { keys: keys.iter().map(|key| key.ty.clone()).collect(), calls }))
     }
 
     fn keys_of(&self, batch: &Batch) -> Batch {
@@ -302,16 +307,32 @@ pub(super) async fn run(
     calls: Vec<AggregateCall>,
     env: &Arc<Env>,
 ) -> Result<Vec<Lane>> {
-    let (spec, columns) = Spec::new(&keys, calls)?;
     if let Some(scan) = input.streamed_scan() {
         scan.is_folded = super::row_width(&keys) <= FEW_GROUPS_KEY_BYTES;
     }
-    let wanted = columns.into_iter().map(|slot| Wanted::new(slot.clone(), keys.contains(&slot))).collect();
+    let wanted =
+        Spec::columns(&keys, &calls).into_iter().map(|slot| Wanted::new(slot.clone(), keys.contains(&slot))).collect();
     let top = input
         .threshold()
         .and_then(|top| Some((top.clone(), keys.iter().position(|key| Some(key.id) == top.group_key)?)));
     let inputs = execute_for(input, wanted, env).await?;
-    let buckets = || Buckets::new((0..keys.len()).collect(), 1, env);
+    let is_only_a_key = |key: &Slot| calls.iter().flat_map(AggregateCall::inputs).all(|input| input != key);
+    match keys.as_slice() {
+        [only] if halves::suits(&only.ty) && is_only_a_key(only) && top.is_none() => {
+            let spec = Spec::new(&[(); 2].map(|()| env.ids.slot(DataType::UInt64)), calls)?;
+            Ok(lanes::map(group(lanes::map(inputs, halves::split_first), spec, None, env).await?, halves::join_first))
+        }
+        _ => group(inputs, Spec::new(&keys, calls)?, top, env).await,
+    }
+}
+
+async fn group(
+    inputs: Vec<Lane>,
+    spec: Arc<Spec>,
+    top: Option<(Arc<Threshold>, usize)>,
+    env: &Arc<Env>,
+) -> Result<Vec<Lane>> {
+    let buckets = || Buckets::new((0..spec.keys.len()).collect(), 1, env);
     let overflow = Arc::new(Overflow {
         spec: spec.clone(),
         env: env.clone(),
@@ -353,8 +374,8 @@ pub(super) async fn totals(
     env: &Arc<Env>,
 ) -> Result<Vec<Lane>> {
     let results: Vec<Slot> = calls.iter().map(|call| call.output.clone()).collect();
-    let (spec, columns) = Spec::new(&[], calls)?;
-    let (picked, mut table) = (positions(&input.outputs(), &columns), Table::new(&spec, env)?);
+    let picked = positions(&input.outputs(), &Spec::columns(&[], &calls));
+    let mut table = Table::new(&Spec::new(&[], calls)?, env)?;
     let held = Buckets::new(Vec::new(), 0, env);
     let mut lane = lanes::into_one(execute(input, env).await?, env);
     while let Some(batch) = lane.try_next().await? {

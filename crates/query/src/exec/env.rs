@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::RecordBatch;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{FutureExt, TryFutureExt, TryStreamExt, future};
 use pando_storage::Snapshot;
 use pando_types::{Error, ErrorKind, Result, TimeZone, error};
 use parking_lot::Mutex;
@@ -103,27 +103,45 @@ impl Env {
         async { task.await.map_err(crashed)? }
     }
 
-    /// Runs code that calls [`Self::wait_for`]. Dropping the result ends its waiting.
+    /// Runs code that calls [`Self::wait_for`], and then the rest of the work. Dropping the result ends its waiting.
+    pub async fn binding<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+        self: &Arc<Self>,
+        bind: impl FnOnce(&Arc<Self>) -> Result<F> + Send + 'static,
+    ) -> Result<T> {
+        let (env, guard) = (self.clone(), self.cancelled.clone().drop_guard());
+        let work = async move {
+            // A column may be unknown only because this replica could not catch up, and then another should be asked.
+            let rest = bind(&env).map_err(|error| match error.kind() {
+                ErrorKind::Invalid => env.failure_to_pin().unwrap_or(error),
+                _ => error,
+            });
+            rest?.await
+        };
+        let result = self.spawn(work).await;
+        DropGuard::disarm(guard);
+        result
+    }
+
+    /// [`Self::binding`] with no more work after it.
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (env, guard) = (self.clone(), self.cancelled.clone().drop_guard());
-        let result = self.resources.pool.spawn_blocking(move || work(&env)).await;
-        DropGuard::disarm(guard);
-        // A column may be unknown only because this replica could not catch up, and then another replica should be asked.
-        result.map_err(crashed)?.map_err(|error| match error.kind() {
-            ErrorKind::Invalid => self.failure_to_pin().unwrap_or(error),
-            _ => error,
-        })
+        self.binding(|env| work(env).map(future::ok)).await
     }
 
     fn failure_to_pin(&self) -> Option<Error> {
         self.snapshots.lock().values().find_map(|pinned| pinned.get()?.as_ref().err().cloned())
     }
 
+    /// Hands the thread's other tasks to a new one, but only if it really has to wait.
     pub fn wait_for<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = self.server.block_on(self.cancelled.run_until_cancelled(future));
+        let mut future = std::pin::pin!(self.cancelled.run_until_cancelled(future));
+        let ready = {
+            let _on_server = self.server.enter();
+            future.as_mut().now_or_never()
+        };
+        let result = ready.unwrap_or_else(|| tokio::task::block_in_place(|| self.server.block_on(future)));
         result.unwrap_or_else(|| Err(error!(QUERY_WAS_CANCELLED, "The query was cancelled")))
     }
 

@@ -1,10 +1,12 @@
 //! Making, joining and draining lanes. Dropping any of these futures or streams stops the tasks behind it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use futures::stream::{BoxStream, FuturesUnordered};
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use pando_types::Result;
 
 use super::Env;
@@ -13,10 +15,27 @@ use crate::batch::Batch;
 /// Gives no empty batch.
 pub(crate) type Lane = BoxStream<'static, Result<Batch>>;
 
+/// How long a query's work may keep a thread from the others.
+const TURN: Duration = Duration::from_micros(500);
+
+const SMALL_ROWS: usize = 8192;
+
+thread_local! {
+    static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// For a thread that has slept. Giving way costs a system call, which a small query then never makes.
+pub(crate) fn begin_turn() {
+    TURN_BEGAN.set(Instant::now());
+}
+
 /// Lets other queries have the thread between batches, which is also where a cancelled query stops.
 pub(crate) fn from_iter(batches: impl Iterator<Item = Result<Batch>> + Send + 'static) -> Lane {
     let politely = |batch| async {
-        tokio::task::yield_now().await;
+        if TURN_BEGAN.get().elapsed() > TURN {
+            tokio::task::yield_now().await;
+            begin_turn();
+        }
         batch
     };
     without_empty(stream::iter(batches).then(politely))
@@ -74,9 +93,7 @@ pub(crate) async fn join_all<T: Send + 'static>(
     futures: impl IntoIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
     env: &Env,
 ) -> Result<Vec<T>> {
-    let numbered = |(index, future)| {
-        futures::FutureExt::map(env.spawn(future), move |result: Result<T>| result.map(|value| (index, value)))
-    };
+    let numbered = |(index, future)| env.spawn(future).map(move |result: Result<T>| result.map(|value| (index, value)));
     let mut results: Vec<_> =
         futures.into_iter().enumerate().map(numbered).collect::<FuturesUnordered<_>>().try_collect().await?;
     results.sort_by_key(|(index, _)| *index);
@@ -121,6 +138,20 @@ pub(crate) fn merge(lanes: Vec<Lane>, env: &Env) -> Lane {
     let endings: FuturesUnordered<_> = lanes.into_iter().map(forward).collect();
     let failures = endings.filter_map(|ending| future::ready(ending.err().map(Err)));
     stream::select(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok), failures).boxed()
+}
+
+/// [`merge`] for a query's result. One that is small and ready needs no task to go on computing it.
+pub(crate) fn deliver(mut lanes: Vec<Lane>, env: &Env) -> Lane {
+    let [only] = lanes.as_mut_slice() else { return merge(lanes, env) };
+    let mut ready = Vec::new();
+    while ready.iter().map(|batch: &Batch| batch.rows).sum::<usize>() <= SMALL_ROWS && ready.len() < 2 {
+        match only.next().now_or_never() {
+            Some(Some(Ok(batch))) => ready.push(batch),
+            Some(end) => return resume(ready, stream::iter(end).boxed()),
+            None => break,
+        }
+    }
+    resume(ready, merge(lanes, env))
 }
 
 /// [`merge`] for an operator, which already runs on the query's threads.

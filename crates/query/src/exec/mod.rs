@@ -9,6 +9,7 @@ mod coded;
 mod env;
 mod fill;
 mod frames;
+mod halves;
 mod join;
 mod keys;
 pub(crate) mod lanes;

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::NullBuffer;
 use pando_storage::encoding::find_repeats;
 use pando_types::Result;
+use pando_types::kernels::{compact, set_positions, test};
 
 use super::BATCH_ROWS;
 use super::coded::{as_coded, coded};
@@ -168,8 +169,7 @@ struct Probe {
 impl Probe {
     fn next_batch(&mut self) -> Result<Batch> {
         let Built { shape, lists, .. } = &*self.built;
-        let is_simple = matches!(shape.kind, JoinKind::Inner | JoinKind::Left | JoinKind::LeftAny | JoinKind::Semi);
-        let pairs = match is_simple && lists.is_none() && shape.residual.is_none() {
+        let pairs = match shape.kind != JoinKind::InnerAny && lists.is_none() && shape.residual.is_none() {
             true => self.only_matches(),
             false => {
                 let candidates = self.candidates();
@@ -182,20 +182,23 @@ impl Probe {
     /// Where each key is in one row, and nothing else decides.
     fn only_matches(&mut self) -> Pairs {
         let (mut right, no_match) = (std::mem::take(&mut self.numbers), self.built.no_match());
-        let mut left: Vec<u32> = (0..right.len() as u32).collect();
+        let (kind, matched) = (self.built.shape.kind, test(&right, |row| row != MISSING));
         self.row = right.len();
-        if self.built.shape.kind.keeps_unmatched_left() {
+        if kind.keeps_unmatched_right() {
+            // Writing a mark again would take its cache line from the other cores.
+            let marks = matched.set_indices().map(|row| &self.built.used[right[row] as usize]);
+            marks.filter(|mark| !mark.load(Ordering::Relaxed)).for_each(|mark| mark.store(true, Ordering::Relaxed));
+        }
+        if kind == JoinKind::Anti {
+            let left = set_positions(&!&matched);
+            return Pairs { right: vec![no_match; left.len()], left };
+        }
+        if kind.keeps_unmatched_left() {
             right.iter_mut().for_each(|row| *row = no_match.min(*row));
-            return Pairs { left, right };
+            return Pairs { left: (0..right.len() as u32).collect(), right };
         }
-        let mut count = 0;
-        for row in 0..right.len() {
-            (left[count], right[count]) = (row as u32, right[row]);
-            count += usize::from(right[row] != MISSING);
-        }
-        left.truncate(count);
-        right.truncate(count);
-        Pairs { left, right }
+        compact(&mut right, &matched);
+        Pairs { left: set_positions(&matched), right }
     }
 
     /// The next pairs whose keys are equal. If unmatched left rows are kept, each row's end with one for no match.

@@ -25,17 +25,18 @@ pub(super) async fn run(
     Ok(lanes::flat_map(lanes, move |mut batch| {
         let (offsets, members) = aligned_members(&batch.columns.split_off(repeated.len()))?;
         let mut members = Batch { rows: members[0].len(), columns: members };
-        let mut owners = owners(&offsets);
-        if left && offsets.lengths().any(|length| length == 0) {
-            let (mut places, default_place) = (Vec::new(), members.rows as u32);
-            owners.clear();
+        let owners = if left && offsets.lengths().any(|length| length == 0) {
+            let (mut places, mut owners, default_place) = (Vec::new(), Vec::new(), members.rows as u32);
             for (ends, row) in offsets.windows(2).zip(0u32..) {
                 places.extend(ends[0] as u32..ends[1] as u32);
                 places.extend((ends[0] == ends[1]).then_some(default_place));
                 owners.resize(places.len(), row);
             }
             members = Batch::concat(&[members, defaults.clone()])?.take(places)?;
-        }
+            owners
+        } else {
+            owners(&offsets)
+        };
         let picked = picked.clone();
         Ok(members.chunks(BATCH_ROWS).zip((0..).step_by(BATCH_ROWS)).map(move |(members, start)| {
             Ok(batch.take(owners[start..][..members.rows].to_vec())?.beside(members.columns).pick(&picked))

@@ -1,15 +1,17 @@
 //! Window functions. Partitions are dealt into buckets, and each bucket is sorted and computed alone.
 
-use std::ops::Range;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use pando_functions::columns::Number;
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use pando_functions::columns::{Number, all_bits, take};
 use pando_storage::{Direction, Given};
+use pando_types::kernels::{concat, set_positions};
 use pando_types::{Result, Value, fail};
 
 use super::buckets::{BUCKETS, Buckets, Filled};
-use super::frames::{self, Layout};
+use super::frames::{self, Bounds, Layout, Span};
 use super::sort::Order;
 use super::{BATCH_ROWS, Env, Lane, execute, lanes, positions};
 use crate::batch::Batch;
@@ -53,8 +55,9 @@ pub(super) async fn run(input: Plan, window: Window, env: &Arc<Env>) -> Result<V
             reservation.resize(reservation.size() + windower.order.bytes_for(&batch))?;
             batches.push(batch);
         }
-        let computed =
-            if batches.is_empty() { Batch::default() } else { windower.compute(Batch::concat(&batches)?)? };
+        let rows = (!batches.is_empty()).then(|| Batch::concat(&batches)).transpose()?;
+        drop(batches);
+        let computed = rows.map_or(Ok(Batch::default()), |rows| windower.compute(rows))?;
         Ok(computed.chunks(BATCH_ROWS).map(Ok))
     }))
 }
@@ -64,16 +67,11 @@ impl Windower {
         let rows = rows.take(self.order.of(&rows, Given::Shuffled))?;
         let key = |&(position, _): &(usize, _)| pando_functions::comparable(&rows.columns[position], false);
         let keys: Vec<ArrayRef> = self.order.0.iter().map(key).collect::<Result<_>>()?;
-        let runs = |keys: &[ArrayRef]| -> Result<Vec<Range<usize>>> {
-            Ok(if keys.is_empty() {
-                std::iter::once(0..rows.rows).collect()
-            } else {
-                arrow::compute::partition(keys)?.ranges()
-            })
-        };
+        let (partition_keys, order_keys) = keys.split_at(self.window.partition_by.len());
+        let partition_ends = partition_keys.iter().try_fold(all_bits(false, rows.rows - 1), with_changes)?;
+        let peer_ends = order_keys.iter().try_fold(partition_ends.clone(), with_changes)?;
         let measured = keys.last().zip(self.order.0.last()).map(|(key, &(_, direction))| (key.clone(), direction));
-        let layout =
-            Layout { partitions: runs(&keys[..self.window.partition_by.len()])?, peers: runs(&keys)?, measured };
+        let layout = Layout { partitions: bounds(&partition_ends), peers: bounds(&peer_ends), measured };
         let call = |(call, frame): &(AggregateCall, Frame)| {
             self.call(call, *frame, &rows.pick(&positions(&self.columns, &call.arguments)), &layout)
         };
@@ -103,12 +101,31 @@ impl Windower {
                     latest = Some(row.index).filter(|&own| marks[own] == 1).or(latest);
                     latest.filter(|marked| row.partition.contains(marked)).unwrap_or(row.index) as u32
                 });
-                pando_functions::columns::take(&arguments.columns[0], source)?
+                take(&arguments.columns[0], source)?
             }
             "lag" | "lead" | "nthvalue" => look_up(&call.function, arguments, &layout.frames(frame))?,
             _ => frames::aggregate(&call.resolve()?, arguments, frame, layout)?,
         })
     }
+}
+
+/// Also marks each row whose key differs from that of the next.
+fn with_changes(marks: BooleanBuffer, key: &ArrayRef) -> Result<BooleanBuffer> {
+    let (own, next) = (key.slice(0, marks.len()), key.slice(1, marks.len()));
+    if !key.data_type().is_nested() {
+        return Ok(&marks | arrow::compute::kernels::cmp::distinct(&own, &next)?.values());
+    }
+    let order = arrow::array::make_comparator(&own, &next, Default::default())?;
+    Ok(&marks | &BooleanBuffer::collect_bool(marks.len(), |row| order(row, row).is_ne()))
+}
+
+/// `ends` marks the last row of each run but the last.
+fn bounds(ends: &BooleanBuffer) -> Bounds {
+    let mut starts = BooleanBufferBuilder::new(ends.len() + 2);
+    starts.append(true);
+    starts.append_buffer(ends);
+    starts.append(true);
+    set_positions(&starts.finish())
 }
 
 /// The first tiles take one row more than the others.
@@ -118,19 +135,18 @@ fn tile_of(row: usize, rows: usize, tiles: usize) -> usize {
 }
 
 /// `arguments` are the value, an offset and the default for rows whose frame has no such row.
-fn look_up(function: &str, arguments: &Batch, frames: &[Range<usize>]) -> Result<ArrayRef> {
+fn look_up(function: &str, arguments: &Batch, frames: &[Span]) -> Result<ArrayRef> {
     let offsets = i64::slice(&arguments.columns[1]);
     if offsets.iter().any(|&offset| offset < i64::from(function == "nthvalue")) {
         fail!(BAD_ARGUMENTS, "The offset of lag or lead cannot be negative, and that of nth_value must be positive");
     }
-    let source = |(row, (frame, &offset)): (usize, (&Range<usize>, &i64))| {
-        let target = match function {
-            "lag" => row.checked_sub(offset as usize),
-            "lead" => row.checked_add(offset as usize),
-            _ => frame.start.checked_add(offset as usize - 1),
-        };
-        target.filter(|target| frame.contains(target)).map_or((1, row), |target| (0, target))
+    let (is_nth, step) = (function == "nthvalue", if function == "lag" { -1 } else { 1 });
+    let source = |((frame, &offset), row): ((&Span, &i64), u32)| {
+        let from = if is_nth { i64::from(frame.start) - 1 } else { row.into() };
+        let target = from.saturating_add(step * offset);
+        let is_within = (i64::from(frame.start) <= target) & (target < frame.end.into());
+        select_unpredictable(is_within, target as u32, frames.len() as u32 + row)
     };
-    let sources: Vec<_> = frames.iter().zip(offsets).enumerate().map(source).collect();
-    Ok(arrow::compute::interleave(&[&arguments.columns[0], &arguments.columns[2]], &sources)?)
+    let sources = frames.iter().zip(offsets).zip(0..).map(source).collect();
+    take(&concat(&[&arguments.columns[0], &arguments.columns[2]])?, sources)
 }

@@ -16,8 +16,10 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 pub(super) use hash::parts_of;
+use num_traits::AsPrimitive;
 use pando_functions::columns::{self, Number};
 use pando_functions::with_one_zero;
+use pando_types::kernels::bounds;
 use pando_types::{DataType, Result, with_nulls};
 use texts::Texts;
 pub(super) use words::widest_direct_range;
@@ -32,6 +34,10 @@ pub(super) const MISSING: u32 = u32::MAX;
 
 /// Keys are looked up this many at a time, so that what is fetched for them is still cached when it is read.
 const CHUNK: usize = 256;
+/// A batch of this many rows repays filling a slot for every value of a narrow key.
+const NARROW_KEY_ROWS: usize = 8192;
+/// Comparing whole vectors with so many integers is quicker than looking each value up.
+const FEW_MEMBERS: usize = 8;
 const CACHED_SLOTS: usize = 1 << 18;
 
 /// A table is kept very sparse for as long as it fits the cache, since each collision costs a mispredicted branch.
@@ -39,10 +45,28 @@ fn slots_for(keys: usize) -> usize {
     (6 * keys).clamp(16, CACHED_SLOTS).max(2 * keys + keys / 2).next_power_of_two()
 }
 
+/// Runs `body` with `bits` as the column's values in an unsigned type of their own width.
+macro_rules! with_bits {
+    ($array:expr, $bits:ident => $body:expr) => {
+        with_bits!(@ $array, $bits, $body, 1 u8, 2 u16, 4 u32, _ u64)
+    };
+    (@ $array:expr, $bits:ident, $body:expr, $($width:tt $unsigned:ty),*) => {
+        match $array.data_type().primitive_width().unwrap_or_default() {
+            $($width => {
+                let $bits = $crate::exec::keys::bits_of::<$unsigned>($array);
+                $body
+            })*
+        }
+    };
+}
+use with_bits;
+
 pub(crate) struct KeyTable {
     columns: Vec<Column>,
     /// None if the key is one string, whose own number then serves.
     steps: Vec<Step>,
+    /// For a key that is one integer of up to 16 bits, the number of each value that [`Self::insert`] has met.
+    by_value: Vec<u32>,
     /// How many keys have been inserted one by one, as opposed to those that were found equal by their codes.
     pub(super) lookups: usize,
     /// For a table that outlives the operator that built it.
@@ -126,7 +150,7 @@ impl KeyTable {
         };
         let is_one_string = matches!(columns.as_slice(), [only] if only.strings.is_some() && !only.nullable);
         let steps = if is_one_string { Vec::new() } else { layouts.into_iter().map(step).collect() };
-        Ok(Self { columns, steps, lookups: 0, reservation: None })
+        Ok(Self { columns, steps, by_value: Vec::new(), lookups: 0, reservation: None })
     }
 
     pub fn len(&self) -> usize {
@@ -154,11 +178,33 @@ impl KeyTable {
             Table::Wide(words) => words.bytes(),
         };
         let strings = self.columns.iter().flat_map(|column| &column.strings).map(Texts::bytes);
-        self.steps.iter().map(step).chain(strings).sum()
+        self.steps.iter().map(step).chain(strings).sum::<usize>() + size_of_val(self.by_value.as_slice())
     }
 
     /// Each row's number. NULL is a key like any other.
     pub fn insert(&mut self, keys: &Batch) -> Result<Vec<u32>> {
+        match keys.columns.as_slice() {
+            [only] if keys.rows < NARROW_KEY_ROWS || only.null_count() > 0 => self.insert_repeating(keys),
+            [only] if matches!(only.data_type(), Arrow::UInt8 | Arrow::Int8) => self.insert_narrow::<u8>(keys),
+            [only] if matches!(only.data_type(), Arrow::UInt16 | Arrow::Int16) => self.insert_narrow::<u16>(keys),
+            _ => self.insert_repeating(keys),
+        }
+    }
+
+    fn insert_narrow<T: Number + Into<usize>>(&mut self, keys: &Batch) -> Result<Vec<u32>> {
+        let values = bits_of::<T>(&keys.columns[0]);
+        self.by_value.resize(1 << (8 * size_of::<T>()), MISSING);
+        let known = &self.by_value[..1 << (8 * size_of::<T>())];
+        let numbers: Vec<u32> = values.iter().map(|&value| known[Into::<usize>::into(value)]).collect();
+        if bounds(&numbers).1 != MISSING {
+            return Ok(numbers);
+        }
+        let numbers = self.insert_repeating(keys)?;
+        values.iter().zip(&numbers).for_each(|(&value, &number)| self.by_value[Into::<usize>::into(value)] = number);
+        Ok(numbers)
+    }
+
+    fn insert_repeating(&mut self, keys: &Batch) -> Result<Vec<u32>> {
         match Repeats::find(&keys.columns, keys.rows) {
             Some(repeats) => {
                 self.insert_each(&keys.take(repeats.firsts.clone())?).map(|numbers| repeats.spread(numbers))
@@ -176,6 +222,14 @@ impl KeyTable {
     }
 
     pub fn contains(&self, keys: &Batch) -> Result<BooleanBuffer> {
+        if let ([values], [Column { nullable: false, .. }], [Step { table: Table::Narrow(words), .. }]) =
+            (&keys.columns[..], &self.columns[..], &self.steps[..])
+            && (1..=FEW_MEMBERS).contains(&words.keys().len())
+            && values.data_type().is_integer()
+            && values.null_count() == 0
+        {
+            return Ok(with_bits!(values, bits => among_few(&bits, words.keys())));
+        }
         Ok(columns::test(&self.find(keys)?, |number| number != MISSING))
     }
 
@@ -281,6 +335,14 @@ impl KeyTable {
     }
 }
 
+fn among_few<T: Copy + PartialEq + 'static>(values: &[T], members: &[u64]) -> BooleanBuffer
+where
+    u64: AsPrimitive<T>,
+{
+    let members: [T; FEW_MEMBERS] = std::array::from_fn(|index| members[index % members.len()].as_());
+    columns::test(values, |value| members.iter().fold(false, |found, &member| found | (value == member)))
+}
+
 fn into_numbers(mut numbered: Batch) -> Vec<u32> {
     let numbers: UInt32Array = numbered.columns.remove(0).as_primitive().clone();
     numbers.into_parts().1.into()
@@ -291,22 +353,6 @@ fn bits_of<T: Number>(array: &dyn Array) -> ScalarBuffer<T> {
     let data = array.to_data();
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
-
-/// Runs `body` with `bits` as the column's values in an unsigned type of their own width.
-macro_rules! with_bits {
-    ($array:expr, $bits:ident => $body:expr) => {
-        with_bits!(@ $array, $bits, $body, 1 u8, 2 u16, 4 u32, _ u64)
-    };
-    (@ $array:expr, $bits:ident, $body:expr, $($width:tt $unsigned:ty),*) => {
-        match $array.data_type().primitive_width().unwrap_or_default() {
-            $($width => {
-                let $bits = $crate::exec::keys::bits_of::<$unsigned>($array);
-                $body
-            })*
-        }
-    };
-}
-use with_bits;
 
 fn pack<W: Word>(columns: &[Column], fields: &[(usize, u32)], numbered: &Batch, previous: &[u32]) -> Vec<W> {
     fn add<W: Word, T: Copy + Into<u64>>(words: &mut Vec<W>, values: &[T], shift: usize) {

@@ -78,6 +78,22 @@ def test_bytes_that_are_not_text_need_a_setting(node, form):
     assert node.client().raw(f"SELECT '\\xff' FORMAT {form}", **{setting: 0})
 
 
+@pytest.mark.parametrize("form", ["Arrow", "ArrowStream"])
+def test_a_large_batch_loads_with_bytes_that_are_not_text(node, t, form):
+    rows = "SELECT number AS n, unhex(hex(cityHash64(number))) AS s, [s, repeat(s, 2)] AS list FROM numbers(60000)"
+    node.query(f"CREATE TABLE {t} (n UInt64, s String, list Array(String)) ENGINE = MergeTree ORDER BY n")
+    node.query(f"INSERT INTO {t} FORMAT {form}", clickhouse(rows, form))
+    assert node.client().raw(f"SELECT * FROM {t} ORDER BY n") == clickhouse(rows)
+
+
+@pytest.mark.parametrize("form", ["TabSeparated", "CSV", "Values", "JSONEachRow", "Markdown", "TSKV", "RowBinary"])
+def test_a_large_result_escapes_every_byte_as_a_small_one_does(node, form):
+    text = "arrayStringConcat(arrayMap(i -> char(cityHash64(number, i) % 256), range(number % 70)))"
+    rows = f"SELECT {text} AS s, [s] AS list FROM numbers(1000)"
+    large = node.client().raw(f"{rows} FORMAT {form}")
+    assert large == node.client().raw(f"{rows} FORMAT {form}", max_block_size=7)
+
+
 def test_file_reads_every_match_and_nothing_outside_its_folder(node):
     folder, outside = node.folder / "data/user_files", node.folder / "outside.csv"
     (folder / "part1.csv").write_text("1,a\n")

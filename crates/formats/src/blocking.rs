@@ -31,12 +31,15 @@ pub fn read_on_thread<T: Send + 'static>(
     then_outcome(items, parser)
 }
 
-/// The same bytes, received by a task of their own while their reader is busy with the earlier ones.
-pub fn read_ahead(mut body: ByteStream) -> ByteStream {
-    let (sender, chunks) = mpsc::channel(ITEMS_AHEAD);
+/// The same bytes, fetched by a task of their own while their reader is busy with the earlier ones. It waits once
+/// `ahead` chunks do.
+pub fn read_ahead(mut body: ByteStream, ahead: usize) -> ByteStream {
+    let (sender, chunks) = mpsc::channel(ahead);
     let receiver = tokio::spawn(async move {
-        while let Some(chunk) = tokio::select! { chunk = body.next() => chunk, () = sender.closed() => None } {
-            drop(sender.send(chunk?).await);
+        while let Ok(room) = sender.reserve().await
+            && let Some(chunk) = tokio::select! { chunk = body.next() => chunk, () = sender.closed() => None }
+        {
+            room.send(chunk?);
         }
         Ok(())
     });

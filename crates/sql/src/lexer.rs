@@ -58,9 +58,10 @@ impl<'a> Lexer<'a> {
 
     pub fn next_token(&mut self) -> Token {
         let skipped = self.skip_blanks();
-        let start = self.offset;
+        let (start, position) = (self.offset, self.position_of(self.offset));
         let kind = skipped.and_then(|()| self.token()).unwrap_or_else(|mistake| {
-            self.offset = self.text.len();
+            // Nothing after this is parsed, and it may be megabytes of an insert's rows.
+            (self.offset, self.counted) = (self.text.len(), self.text.len());
             TokenKind::Invalid(mistake)
         });
         self.in_member = kind == TokenKind::Symbol(".");
@@ -69,7 +70,7 @@ impl<'a> Lexer<'a> {
             TokenKind::Word | TokenKind::QuotedName(_) | TokenKind::Number | TokenKind::Symbol(")" | "]" | "}")
         );
         self.operand_end = is_operand.then_some(self.offset);
-        Token { kind, start, end: self.offset, position: self.position_of(start) }
+        Token { kind, start, end: self.offset, position }
     }
 
     fn position_of(&mut self, offset: usize) -> Position {

@@ -86,16 +86,19 @@ fn column(ty: &DataType, values: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
 
 fn strings(strings: &BinaryViewArray, out: &mut Vec<u8>) {
     out.reserve(kernels::total_length(strings, 0) + strings.len() + 64);
-    for &view in strings.views() {
-        let ByteView { length, buffer_index, offset, .. } = view.into();
-        if length <= MAX_INLINE_VIEW_LEN {
-            let end = out.len() + 1 + length as usize;
-            out.extend_from_slice(&(view >> 32 << 8 | u128::from(length)).to_le_bytes());
-            out.truncate(end);
-        } else {
-            out.varint(length.into());
-            kernels::append(out, &strings.data_buffers()[buffer_index as usize][offset as usize..], length as usize);
-        }
+    (0..strings.len()).for_each(|row| string(strings, row, out));
+}
+
+/// One of an array's strings, after its length.
+#[inline(always)]
+pub(super) fn string(strings: &BinaryViewArray, row: usize, out: &mut Vec<u8>) {
+    let view = strings.views()[row];
+    let ByteView { length, buffer_index, offset, .. } = view.into();
+    if length <= MAX_INLINE_VIEW_LEN {
+        kernels::append_first(out, (view >> 32 << 8 | u128::from(length)).to_le_bytes(), 1 + length as usize);
+    } else {
+        out.varint(length.into());
+        kernels::append(out, &strings.data_buffers()[buffer_index as usize][offset as usize..], length as usize);
     }
 }
 
@@ -114,7 +117,10 @@ fn nulls_as_defaults(ty: &DataType, values: &ArrayRef) -> Result<ArrayRef> {
         // A type of fixed length pads the empty string with zeros.
         let mut views = strings.views().to_vec();
         null_rows(values).for_each(|row| views[row] = 0);
-        return Ok(Arc::new(BinaryViewArray::try_new(views.into(), strings.data_buffers().to_vec(), None)?));
+        // SAFETY: each view is empty, or is one of a valid array with the same buffers.
+        return Ok(Arc::new(unsafe {
+            BinaryViewArray::new_unchecked(views.into(), strings.data_buffers().to_vec(), None)
+        }));
     }
     let is_null = arrow::compute::is_null(values)?;
     Ok(arrow::compute::kernels::zip::zip(&is_null, &arrow::array::Scalar::new(default), &with_nulls(values, None))?)

@@ -61,7 +61,7 @@ fn valid_writer<'a>(ty: &'a DataType, array: &'a dyn Array) -> Printer<'a> {
         _ => {
             let strings = array.as_binary_view();
             let Some(length) = fixed_length(ty) else {
-                return Box::new(move |row, out| out.string(strings.value(row)));
+                return Box::new(move |row, out| super::native_write::string(strings, row, out));
             };
             Box::new(move |row, out| {
                 let start = out.len();

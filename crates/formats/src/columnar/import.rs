@@ -2,12 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ListArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryViewArray, ListArray, UInt32Array};
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField};
+use pando_types::kernels::{VIEW_PADDING, strings_in};
 use pando_types::{DataType, Field, MAX_DECIMAL_PRECISION, Result, TimeZone};
 use pando_types::{default_array, fail, list_array, tuple_array, with_nulls};
 
 use super::{EXTENSION, UNITS, UUID_EXTENSION, cast, relabelled, swapped_halves};
+
+/// Arrow's own cast takes a branch on each string's length, which costs more than copying the text to pad it.
+fn viewed(strings: &BinaryArray) -> Option<BinaryViewArray> {
+    let (offsets, first) = (strings.value_offsets(), strings.value_offsets()[0]);
+    let text = [&strings.value_data()[first as usize..offsets[strings.len()] as usize], &[0; VIEW_PADDING]].concat();
+    strings_in(text.into(), offsets.array_windows().map(|[start, end]| ((start - first) as u32, (end - start) as u32)))
+}
 
 /// `wanted` tells whether 16 bytes are a UUID, where the field doesn't.
 pub fn import(field: &ArrowField, values: &ArrayRef, wanted: Option<&DataType>) -> Result<(DataType, ArrayRef)> {
@@ -41,6 +49,7 @@ pub fn import(field: &ArrowField, values: &ArrayRef, wanted: Option<&DataType>) 
             (ty.clone(), cast(&relabelled(&wide, Arrow::Decimal128(MAX_DECIMAL_PRECISION, 0))?, &ty.to_arrow())?)
         }
         Arrow::Utf8View => (T::String, Arc::new(values.as_string_view().clone().to_binary_view()) as ArrayRef),
+        Arrow::Binary if let Some(strings) = viewed(values.as_binary()) => (T::String, Arc::new(strings) as ArrayRef),
         Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView => simple(T::String)?,
         Arrow::FixedSizeBinary(size @ 1..) => {
             let is_uuid = wanted.map(T::base) == Some(&T::Uuid)

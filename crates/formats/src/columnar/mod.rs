@@ -2,6 +2,7 @@
 
 mod export;
 mod import;
+pub mod ipc;
 pub mod parquet;
 
 use std::sync::Arc;

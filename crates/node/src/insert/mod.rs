@@ -155,12 +155,14 @@ impl Insertion {
             {
                 start.push(chunk);
             }
-            let seed = xxh3_64(&Vec::from_iter(start.iter().flatten().copied().take(SEED_BYTES)));
-            let is_large = start.iter().map(Bytes::len).sum::<usize>() >= SEED_BYTES;
+            let mut first = Vec::new();
+            start.iter().for_each(|chunk| first.extend_from_slice(&chunk[..chunk.len().min(SEED_BYTES - first.len())]));
+            let seed = xxh3_64(&first);
+            let is_large = first.len() == SEED_BYTES;
             let sent = Arc::new(Mutex::new(self.digest_of_statement()));
             let hashed = sent.clone();
             let body = stream::iter(start).map(Ok).chain(body).inspect_ok(move |chunk| hashed.lock().update(chunk));
-            let body = if is_large { pando_formats::read_ahead(body.boxed()) } else { body.boxed() };
+            let body = if is_large { pando_formats::read_ahead(body.boxed(), 4) } else { body.boxed() };
 
             let options = Options::new(&job.context.settings, job.context.zone)?.with_limits(job.node.input_limits());
             let blocks = pando_formats::decode(format, self.fields.clone(), options, body, Some(evaluator(&job)));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use pando_formats::protocol::Progress;
-use pando_formats::{Encoder, Format, Options};
+use pando_formats::{Encoder, Format, Options, read_ahead};
 use pando_node::{HTTP_HEADERS_PROGRESS_INTERVAL_MS, Job, Node, SEND_PROGRESS_IN_HTTP_HEADERS, Session, VERSION};
 use pando_query::QueryResult;
 use pando_types::text::parse_bool;
@@ -129,8 +129,9 @@ impl Reply {
         let streaming = Streaming { reply: std::mem::replace(self, Self::blank()), held, rows, tag };
         let rest =
             stream::unfold(Some(streaming), |streaming| async { Some(streaming?.next().await) }).flat_map(stream::iter);
-        // Hyper drops what it has not flushed when a body fails, so it gets a turn before the failure.
-        let rest = rest.then(|chunk| async {
+        // The next chunk is formatted while one is sent. Hyper drops what it has not flushed when a body fails, so it
+        // gets a turn before the failure.
+        let rest = read_ahead(rest.boxed(), 1).then(|chunk| async {
             if chunk.is_err() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -79,7 +79,7 @@ fn part(stream: &[u8]) {
     let mut import = PartImport::new(place());
     let Some(part) = accepted(import.write(stream).and_then(|()| import.finish())) else { return };
     let parts = vec![SnapshotPart { part: Arc::new(part), name: "part".into(), mutations: Vec::new() }];
-    let snapshot = Snapshot { schema: SCHEMAS[0].clone(), parts };
+    let snapshot = Snapshot::new(SCHEMAS[0].clone(), parts);
     let some = Predicate::Test(Subject::Column("n".into()), Test::Range(Bound::Included(1u8.into()), Bound::Unbounded));
     for morsel in [some, Predicate::ANYTHING].iter().filter_map(|it| accepted(snapshot.plan(it, false))).flatten() {
         for column in snapshot.schema.stored_columns().filter(|_| snapshot.estimated_rows() <= MOST_ROWS_TO_READ) {

@@ -15,12 +15,12 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 use pando_coordination::{self as coordination, Conflict, Coordinator, Op, escape};
-use pando_storage::{Column, DefaultKind, TableSchema};
 use pando_types::{Result, error, fail};
 
-use crate::fold::{Change, Entry, MutationRecord, Progress, State};
+use crate::fold::{Change, Entry, Progress, State};
 use crate::names::Id;
 use crate::sealed::{seal, unseal};
+use crate::texts::{columns_text, metadata_text, mutation_text};
 
 pub const STATE_MAGIC: &[u8; 8] = b"PandoSta";
 /// In the order of their deletion.
@@ -28,8 +28,6 @@ const NODES: [&str; 9] =
     ["active", "leader", "snapshot", "log", "snapshots", "mutations", "replicas", "columns", "metadata"];
 /// Nodes deleted in one transaction.
 const DELETIONS: usize = 500;
-/// The text of a mutation that is shown in `mutations/`; the log has all of it.
-const SHOWN_COMMAND_BYTES: usize = 16 << 10;
 
 pub struct Layout {
     pub coordinator: Arc<dyn Coordinator>,
@@ -137,21 +135,21 @@ impl Layout {
         operations.extend(state.mutations.keys().map(|number| Op::create(self.mutation(*number), "")));
         if is_all_new {
             let folders = [self.path.clone(), self.node("snapshots")].map(|path| Op::create(path, ""));
-            match self.coordinator.commit([&folders, &operations[..]].concat()).await {
-                Ok(_) => return Ok(true),
-                Err(coordination::Error::Conflict { .. })
-                    if self.coordinator.children(&self.path).await?.is_empty() =>
-                {
-                    self.coordinator.ensure(&self.node("snapshots")).await?;
-                }
-                Err(coordination::Error::Conflict { .. }) => return Ok(false),
-                Err(error) => return Err(error.into()),
+            if self.try_commit([&folders, &operations[..]].concat()).await? {
+                return Ok(true);
+            } else if !self.coordinator.children(&self.path).await?.is_empty() {
+                return Ok(false);
             }
+            self.coordinator.ensure(&self.node("snapshots")).await?;
         }
+        self.try_commit(operations).await
+    }
+
+    /// Returns false on a conflict.
+    async fn try_commit(&self, operations: Vec<Op>) -> Result<bool> {
         match self.coordinator.commit(operations).await {
-            Ok(_) => Ok(true),
             Err(coordination::Error::Conflict { .. }) => Ok(false),
-            Err(error) => Err(error.into()),
+            other => Ok(other.map(|_| true)?),
         }
     }
 
@@ -295,54 +293,4 @@ impl Layout {
 
 pub fn is_taken(error: &coordination::Error) -> bool {
     matches!(error, coordination::Error::Conflict { kind: Conflict::Exists, .. })
-}
-
-/// Columns as ClickHouse describes them, in the coordinator and to its clients.
-pub fn columns_text(columns: &[Column]) -> String {
-    let escaped = |text: &str, quote| {
-        let mut bytes = Vec::new();
-        pando_types::text::escape(text.as_bytes(), quote, &mut bytes);
-        String::from_utf8_lossy(&bytes).into_owned()
-    };
-    let lines = columns.iter().map(|column| {
-        let default = column.default.as_ref().map(|default| {
-            let kind = match default.kind {
-                DefaultKind::Default => "DEFAULT",
-                DefaultKind::Materialized => "MATERIALIZED",
-                DefaultKind::Alias => "ALIAS",
-                DefaultKind::Ephemeral => "EPHEMERAL",
-            };
-            format!("\t{kind}\t{}", escaped(&default.expression, b'\''))
-        });
-        let (name, ty) = (escaped(&column.name, b'`'), escaped(&column.ty.to_string(), b'\''));
-        format!("`{name}` {ty}{}\n", default.unwrap_or_default())
-    });
-    format!("columns format version: 1\n{} columns:\n{}", columns.len(), lines.format(""))
-}
-
-pub fn metadata_text(schema: &TableSchema) -> String {
-    let ttl =
-        schema.ttl.iter().map(|ttl| [Some(&ttl.expiry), ttl.condition.as_ref()].into_iter().flatten().join(" WHERE "));
-    let lines = [
-        ("metadata format version", "1".to_owned()),
-        ("mode", format!("{:?}", schema.engine)),
-        ("partition key", schema.partition_key.join(", ")),
-        ("sorting key", schema.sorting_key.join(", ")),
-        ("primary key", schema.primary_key.as_ref().unwrap_or(&schema.sorting_key).join(", ")),
-        ("sampling expression", schema.sampling_key.clone().unwrap_or_default()),
-        ("ttl", ttl.format(", ").to_string()),
-        ("indices", schema.indexes.iter().map(|index| &index.name).join(", ")),
-    ];
-    lines.iter().map(|(name, value)| format!("{name}: {value}\n")).join("")
-}
-
-fn mutation_text(mutation: &MutationRecord) -> String {
-    let blocks = mutation.blocks.iter().map(|(partition, block)| format!("{partition}\t{block}\n")).join("");
-    let commands = &mutation.commands[..mutation.commands.floor_char_boundary(SHOWN_COMMAND_BYTES)];
-    format!(
-        "format version: 1\nsource replica: {}\nmutation: {:010}\nblock numbers count: {}\n{blocks}commands: {commands}\n",
-        mutation.replica.escape_debug(),
-        mutation.number,
-        mutation.blocks.len(),
-    )
 }

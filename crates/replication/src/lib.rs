@@ -48,13 +48,13 @@ mod ranges;
 pub mod sealed;
 mod signal;
 mod table;
+mod texts;
 
 pub use attempts::{Answers, Attempt, AttemptId, Attempts, Fate, Waiting};
 pub use exchange::{ExchangeKey, HttpNetwork};
 pub use fold::Step;
 pub use host::{Counters, Environment, Host, HostConfig, RealEnvironment, Tuning};
 pub use identity::{Delivery, InsertId, Matching};
-pub use layout::columns_text;
 pub use names::{Id, PartId, PartName};
 pub use ranges::Ranges;
 pub use table::status;
@@ -62,3 +62,4 @@ pub use table::{
     Activity, Alteration, Freshness, Opening, Optimize, Restoration, Selection, Staging, Table, TableConfig, Write,
     commit, restore_together, snapshots_together,
 };
+pub use texts::columns_text;

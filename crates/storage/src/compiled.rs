@@ -155,11 +155,6 @@ impl CompiledSchema {
         let rows = values.len();
         cast.evaluate(&[values][..cast.inputs().len()], rows)
     }
-
-    /// A table setting that holds a number.
-    pub(crate) fn number_setting(&self, name: &str) -> Option<usize> {
-        self.settings.get(name)?.trim_matches('\'').parse().ok()
-    }
 }
 
 /// Whether values stored as one type can be read as the other as they are.

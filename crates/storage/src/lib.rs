@@ -41,6 +41,7 @@ mod predicate;
 mod read;
 mod rows;
 mod schema;
+mod snapshot;
 mod sort;
 mod ttl;
 
@@ -52,12 +53,13 @@ pub use insert::write_part;
 pub use merge::{MergeOptions, merge};
 pub use mutation::{Command, Mutation, mutate, try_mutations};
 pub use part::stripe::GRANULE_ROWS;
-pub use part::{Part, PartImport, checksum};
+pub use part::{Part, PartImport, checksum, is_about_the_bytes};
 pub use predicate::{Mapping, Predicate, RisingFunction, Subject, Test};
-pub use read::{Morsel, MorselReader, Snapshot, SnapshotPart};
+pub use read::{Morsel, MorselReader, SnapshotPart};
 pub use rows::plain_bytes;
 pub use schema::{
     Column, ColumnDefault, ColumnId, Constraint, DefaultKind, MergeRule, Projection, RowTtl, SkipIndex, SkipIndexKind,
     TableSchema,
 };
+pub use snapshot::Snapshot;
 pub use sort::{Direction, Given, SortKey};

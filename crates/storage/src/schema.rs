@@ -181,6 +181,11 @@ impl TableSchema {
         self.columns.iter().filter(|column| column.is_stored())
     }
 
+    /// A table setting that holds a number.
+    pub fn number_setting(&self, name: &str) -> Option<usize> {
+        self.settings.get(name)?.trim_matches('\'').parse().ok()
+    }
+
     /// The table as an insert sees it, for which an ephemeral column is as real as any other.
     pub fn while_inserting(&self) -> Self {
         let mut schema = self.clone();

@@ -77,7 +77,6 @@ impl Job {
         let (time, text) = (unix_now(), self.commands_as_written());
         let plan = |before: &TableSchema| {
             let Altered { schema, rewrite, origins } = self.plan(relation, before, commands)?;
-            self.node.compile(&schema)?;
             let step = |partition, commands| Step {
                 partition,
                 mutation: Arc::new(Mutation::new(schema.clone(), time, commands)),

@@ -85,7 +85,7 @@ impl Job {
         for (place, snapshot) in places.into_iter().zip(snapshots_together(&sources).await?) {
             let SavedTable { definition, inner, parts } = &mut tables[place].1;
             inner.as_mut().unwrap_or(definition).schema = TableSchema::clone(&snapshot.schema);
-            for part in if self.context.settings.get(STRUCTURE_ONLY) { Vec::new() } else { snapshot.parts } {
+            for part in if self.context.settings.get(STRUCTURE_ONLY) { Vec::new() } else { snapshot.parts().to_vec() } {
                 let (draft, at, expressions) = (draft.clone(), (place, parts.len()), self.node.engine.expressions());
                 let scratch = self.node.config().path.join("tmp");
                 parts.push(host.blocking(move || draft.save_part(at, &part, &expressions, &scratch)).await?);
@@ -149,7 +149,7 @@ impl Job {
         self.uninterrupted(|job| async move { job.create_missing(selection).await }).await?;
         for ((_, saved), parts) in tables.iter().zip(parts).filter(|((_, saved), _)| saved.holder().keeps_log()) {
             let schema = self.node.compile(&saved.holder().schema)?;
-            restorations.push(Restoration { table: self.table_for(saved)?, rows: Snapshot { schema, parts } });
+            restorations.push(Restoration { table: self.table_for(saved)?, rows: Snapshot::new(schema, parts) });
         }
         restore_together(self.ddl_id(), restorations, !self.context.settings.get(ALLOW_NON_EMPTY_TABLES)).await?;
         report(&id, "RESTORED")

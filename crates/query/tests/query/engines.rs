@@ -105,7 +105,7 @@ fn stored(table: &RandomTable, engine: &Engine) -> Table {
         SnapshotPart { part: Arc::new(part), name: start.to_string(), mutations: Vec::new() }
     };
     let parts = (0..all).step_by(size).map(part).collect();
-    let source = Source::Parts(Arc::new(Parts(Snapshot { schema, parts })));
+    let source = Source::Parts(Arc::new(Parts(Snapshot::new(schema, parts))));
     Table { name: Some(TableName::new("default", table.name)), ..Table::of_fields(&table.fields, source) }
 }
 

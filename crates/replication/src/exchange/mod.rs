@@ -63,15 +63,14 @@ pub(crate) enum Ask {
     Position,
     /// The same, even if you cannot be sure.
     SavedPosition,
-    CatchUp,
+    /// With my latest entry and its position, which may be all that you lack.
+    CatchUp(Option<(u64, Arc<str>)>),
     Push(PartId),
     Fetch(PartId),
     /// Have these blocks on your disk, and the log know it.
     Hold(Vec<Block>),
     Optimize(Optimize),
     FinishMutation(u64),
-    /// Catch up. Here is the entry at this position, which may be all that you lack.
-    CatchUpWith(u64, Arc<str>),
 }
 
 pub fn encode_frame(value: &impl Serialize) -> Result<Bytes> {

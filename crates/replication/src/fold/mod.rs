@@ -311,8 +311,7 @@ impl State {
     }
 
     pub fn deduplication_window(&self) -> usize {
-        let setting = self.schema.settings.get("replicated_deduplication_window");
-        setting.and_then(|text| text.parse().ok()).unwrap_or(DEFAULT_WINDOW)
+        self.schema.number_setting("replicated_deduplication_window").unwrap_or(DEFAULT_WINDOW)
     }
 
     /// What these mutations do to a partition, in order.

@@ -44,27 +44,25 @@ impl Table {
         self.writable().await?;
         let mut has_caught_up = false;
         loop {
-            let (done, schema, version) = self.look(|inner| {
-                let state = &inner.state;
-                (ddl.is_some_and(|statement| state.has_run(statement)), state.schema.clone(), state.schema_version)
-            });
-            if done {
+            let (schema, version) = self.look(|inner| (inner.state.schema.clone(), inner.state.schema_version));
+            if self.has_run(ddl) {
                 return Ok(None);
             }
-            // A new schema alone is logged only if the old one still stands. Anything else needs a current state.
             let expressions = &self.host.config.expressions;
             let alteration = plan(&schema).and_then(|alteration| {
                 let compile = |schema: &TableSchema| CompiledSchema::new(schema.clone(), expressions.clone()).map(drop);
                 alteration.schema.iter().try_for_each(compile).map(|()| alteration)
             });
+            // A new schema alone is logged only if the old one still stands. Anything else needs a current state.
             let is_only_schema = alteration.as_ref().is_ok_and(|it| it.schema.is_some() && it.steps.is_empty());
             if !is_only_schema && !std::mem::replace(&mut has_caught_up, true) {
                 self.catch_up().await?;
-                continue;
+                if self.has_run(ddl) || !Arc::ptr_eq(&schema, &self.schema()) {
+                    continue;
+                }
             }
             let alteration = alteration?;
-            let outcome = self.try_and_log(ddl, &alteration, version).await;
-            match outcome {
+            match self.try_and_log(ddl, &alteration, version).await {
                 Ok(Some(number)) => {
                     if alteration.schema.is_some() {
                         self.bring_peers_along().await;

@@ -50,7 +50,6 @@ pub async fn snapshots_together(tables: &[Arc<Table>]) -> Result<Vec<Snapshot>> 
 
 /// Adds the rows to their tables. Of the replicas that are asked with the same `ddl`, only the first does.
 pub async fn restore_together(ddl: Option<&str>, all: Vec<Restoration>, must_be_empty: bool) -> Result<()> {
-    let is_done = |table: &Table| ddl.is_some_and(|statement| table.look(|inner| inner.state.has_run(statement)));
     let check_empty = |table: &Table, inner: &Inner| -> Result<()> {
         if must_be_empty && !inner.state.parts.is_empty() && !ddl.is_some_and(|it| inner.state.has_run(it)) {
             let name = &table.config.name;
@@ -64,7 +63,7 @@ pub async fn restore_together(ddl: Option<&str>, all: Vec<Restoration>, must_be_
     }
     let mut staged = Vec::new();
     for Restoration { table, rows } in all {
-        if !is_done(&table) {
+        if !table.has_run(ddl) {
             let copy = table.stage_snapshot(rows, "The backup", Part::copy).await?;
             staged.push((table, copy));
         }
@@ -81,7 +80,7 @@ pub async fn restore_together(ddl: Option<&str>, all: Vec<Restoration>, must_be_
                 fail!(CANNOT_RESTORE_TABLE, "A column changed its type during the restore")
             }
             // Another replica may have been first with only some of these tables.
-            group.retain(|index| ddl.is_some() && !is_done(tables[*index]));
+            group.retain(|index| ddl.is_some() && !tables[*index].has_run(ddl));
         }
     }
     Ok(())

@@ -104,8 +104,8 @@ impl Table {
         }
         // Stored bytes know columns and indexes by id, so files can be shared only between tables of one history.
         let bare = |schema: &TableSchema| TableSchema { settings: Default::default(), comment: None, ..schema.clone() };
-        let parts = if bare(from) == bare(to) && snapshot.parts.iter().all(|part| part.mutations.is_empty()) {
-            let parts = snapshot.parts.into_iter().map(|pinned| pinned.part).filter(|part| part.rows() > 0);
+        let parts = if bare(from) == bare(to) && snapshot.parts().iter().all(|part| part.mutations.is_empty()) {
+            let parts = snapshot.parts().iter().map(|pinned| pinned.part.clone()).filter(|part| part.rows() > 0);
             let staged = parts.map(|part| self.clone().stage_with(move |place| bring(&part, place))).collect_vec();
             stream::iter(staged).buffered(PARTS_AT_ONCE).try_collect().await?
         } else {

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
 use pando_storage::CompiledSchema;
 use pando_types::Result;
 use tokio::time::{Instant, timeout};
 
+use super::agenda::REVIEW_PAUSE;
 use super::queue::Way;
 use super::{Activity, Inner, Table};
 use crate::fold::{Change, MergeKind, PartRecord};
@@ -22,8 +22,6 @@ use crate::sealed::seal;
 
 /// Between rounds of planning, so that a stream of small inserts is merged many parts at a time.
 const PLANNING_PAUSE: Duration = Duration::from_millis(250);
-/// Parts age and rows expire without any entry, so an idle leader looks again this often.
-const IDLE_PAUSE: Duration = Duration::from_secs(10);
 /// Background merges that are logged and not yet made here. More would only be planned on older knowledge.
 const UNMADE_MERGES: usize = 16;
 /// Parts named in one planning entry, which keeps it far below the coordinator's limit.
@@ -32,7 +30,7 @@ pub(super) const PARTS_PER_ENTRY: usize = 1000;
 const MERGE_TRIES: u32 = 3;
 const FAILED_MERGE_PAUSE: Duration = Duration::from_secs(60);
 /// Seconds between TTL merges of a part, unless `merge_with_ttl_timeout` says otherwise.
-const TTL_MERGE_PAUSE: u32 = 14_400;
+const TTL_MERGE_PAUSE: usize = 14_400;
 
 #[derive(Default)]
 pub(super) struct Plans {
@@ -58,7 +56,7 @@ impl Table {
             let rewritable =
                 |inner: &mut Inner| Ok((self.may_plan(inner) && !mutation_changes(inner).is_empty()).then_some(()));
             if timeout(PLANNING_PAUSE, self.wait_for(rewritable)).await.is_err() {
-                let _ = timeout(IDLE_PAUSE, changed).await;
+                let _ = timeout(REVIEW_PAUSE, changed).await;
             }
         }
     }
@@ -80,11 +78,12 @@ impl Table {
         if !self.may_plan(inner) {
             return Vec::new();
         }
+        self.revise_agenda(inner);
         // Each of these may name parts that the next would too, so an entry takes only the first that has any.
         let mut changes = cancellations(inner);
         if changes.is_empty() {
             let empty =
-                inner.state.parts.values().filter(|root| inner.sound(root.id).is_some_and(|part| part.rows() == 0));
+                inner.active_on_agenda().filter(|root| inner.sound(root.id).is_some_and(|part| part.rows() == 0));
             let parts = Vec::from_iter(empty.take(PARTS_PER_ENTRY).map(|root| root.name.clone()));
             changes.extend((!parts.is_empty()).then_some(Change::Drop { parts, forget_inserts: false }));
         }
@@ -112,11 +111,11 @@ impl Table {
     fn background_merges(&self, inner: &mut Inner) -> Vec<Vec<PartName>> {
         inner.plans.resting.retain(|_, until| *until > Instant::now());
         let (now, schema) = (self.host.now(), self.compiled(&inner.state.schema));
-        let unmade = inner.state.parts.values().filter(|root| root.recipe.is_some() && inner.sound(root.id).is_none());
+        let unmade = inner.active_on_agenda().filter(|root| root.recipe.is_some() && inner.sound(root.id).is_none());
         let room = UNMADE_MERGES.saturating_sub(unmade.count());
-        let partitions = partitions(inner, None).into_iter();
-        let awake = partitions.filter(|roots| !inner.plans.resting.contains_key(&roots[0].name.partition));
-        let chosen = awake.filter_map(|roots| {
+        let awake = inner.agenda.to_plan().filter(|partition| !inner.plans.resting.contains_key(*partition));
+        let chosen = awake.filter_map(|partition| {
+            let roots = Vec::from_iter(inner.state.partition(partition));
             let expired = || {
                 roots
                     .iter()
@@ -126,7 +125,12 @@ impl Table {
             let best = || best_merge(inner, &roots, &self.host, Urgency::Background);
             (roots.len() > 1).then(best).flatten().or_else(expired)
         });
-        chosen.take(room).collect()
+        let chosen: Vec<Vec<PartName>> = chosen.take(room).collect();
+        // With room to spare, every partition was looked at. The chosen stay, in case their entry does not land.
+        if chosen.len() < room {
+            inner.agenda.unplanned = chosen.iter().map(|sources| sources[0].partition.clone()).collect();
+        }
+        chosen
     }
 
     async fn trim(&self) -> Result<()> {
@@ -151,11 +155,6 @@ impl Table {
     }
 }
 
-pub(super) fn partitions<'a>(inner: &'a Inner, only: Option<&str>) -> Vec<Vec<&'a PartRecord>> {
-    let roots = inner.state.parts.values().filter(|root| only.is_none_or(|only| root.name.partition == only));
-    roots.chunk_by(|root| &root.name.partition).into_iter().map(|(_, roots)| roots.collect()).collect()
-}
-
 pub(super) fn candidate(inner: &Inner, root: &PartRecord, host: &Host) -> Option<Candidate> {
     let part = inner.sound(root.id).filter(|_| root.pending.is_empty())?;
     let memory = part.block_bytes() as f64 / host.config.tuning.merge_bytes as f64;
@@ -178,7 +177,7 @@ fn mutated_name(inner: &Inner, root: &PartRecord) -> Option<PartName> {
 }
 
 pub(super) fn mutation_changes(inner: &Inner) -> Vec<(PartName, PartName)> {
-    let held = inner.state.parts.values().filter(|root| !root.pending.is_empty() && inner.sound(root.id).is_some());
+    let held = inner.active_on_agenda().filter(|root| !root.pending.is_empty() && inner.sound(root.id).is_some());
     held.filter_map(|root| Some((root.name.clone(), mutated_name(inner, root)?))).take(PARTS_PER_ENTRY).collect()
 }
 
@@ -188,15 +187,15 @@ fn has_expired_rows(inner: &Inner, schema: &CompiledSchema, root: &PartRecord, n
     else {
         return false;
     };
-    let pause =
-        schema.settings.get("merge_with_ttl_timeout").and_then(|text| text.parse().ok()).unwrap_or(TTL_MERGE_PAUSE);
+    let pause = schema.number_setting("merge_with_ttl_timeout").unwrap_or(TTL_MERGE_PAUSE);
     // Rows go on expiring after a TTL merge, and are let gather.
-    let is_resting = inner.plans.merged_for_ttl.contains(&root.id) && now < root.created.saturating_add(pause.max(1));
+    let is_resting =
+        inner.plans.merged_for_ttl.contains(&root.id) && (now.saturating_sub(root.created) as usize) < pause.max(1);
     !is_resting && part.next_expiry(schema).is_some_and(|expiry| expiry <= now.into())
 }
 
 fn cancellations(inner: &mut Inner) -> Vec<Change> {
-    let hopeless = inner.state.parts.values().filter(|root| {
+    let hopeless = inner.active_on_agenda().filter(|root| {
         let is_merge = root.recipe.as_ref().is_some_and(|recipe| recipe.merge.is_some());
         let failure = inner.queue.failures.get(&(root.id, Way::Make));
         is_merge && root.holders.is_empty() && failure.is_some_and(|failure| failure.tries >= MERGE_TRIES)

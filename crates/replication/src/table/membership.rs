@@ -45,7 +45,11 @@ impl Table {
         } else {
             self.claim(self.layout.node("leader"), false).await?
         };
-        self.update(|inner| inner.leader = leader);
+        self.update(|inner| {
+            if std::mem::replace(&mut inner.leader, leader) != inner.leader {
+                inner.put_all_on_agenda();
+            }
+        });
         // The session may have expired just after this replica said that it was alive, and no watch would tell.
         if self.look(|inner| !inner.active.contains(&self.config.replica)) {
             return Ok(ready(()).boxed());
@@ -168,7 +172,7 @@ impl Table {
         if announced {
             return Ok(());
         }
-        let told = join_all(peers.iter().map(|peer| self.ask::<()>(peer, Ask::CatchUp))).await;
+        let told = join_all(peers.iter().map(|peer| self.ask::<()>(peer, self.to_catch_up()))).await;
         let mut live = peers.iter().zip(told).filter(|(peer, told)| peer.live || told.is_ok()).map(|(_, told)| told);
         if let Some(first) = live.next() {
             live.fold(first, Result::or).map_err(|error| error.context("No live replica has seen this one join"))?;
@@ -178,8 +182,11 @@ impl Table {
 
     /// Waits until the live replicas have read the log as far as this one. One that does not answer is not waited for.
     pub(super) async fn bring_peers_along(&self) {
-        let latest = self.look(|inner| Some((inner.state.position, inner.recent.back()?.clone())));
-        self.ask_live_peers(|| latest.clone().map_or(Ask::CatchUp, |(at, text)| Ask::CatchUpWith(at, text))).await;
+        self.ask_live_peers(|| self.to_catch_up()).await;
+    }
+
+    fn to_catch_up(&self) -> Ask {
+        Ask::CatchUp(self.look(|inner| Some((inner.state.position, inner.recent.back()?.clone()))))
     }
 
     pub(super) async fn ask_live_peers(&self, ask: impl Fn() -> Ask) -> Vec<Result<()>> {

@@ -10,7 +10,10 @@
 //! | `work` | `queue` | the disk up with the state |
 //! | `lead` | `leader` | merges and mutations planned, and the log short |
 //! | `tidy` | `tidy` | the log told of the disk, and the disk free of what is past |
+//!
+//! The last three look only at the partitions on the `agenda`.
 
+mod agenda;
 mod alter;
 mod backup;
 mod commit;
@@ -35,7 +38,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pando_coordination::Coordinator;
-use pando_storage::{CompiledSchema, Part, TableSchema};
+use pando_storage::{CompiledSchema, Part, Snapshot, TableSchema};
 use pando_types::{Error, ErrorKind, Result, error, fail};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -134,6 +137,9 @@ struct Inner {
     local: BTreeMap<PartId, Local>,
     /// Parts that are out of `local` and not yet off the disk.
     leaving: Vec<(PartId, PartName)>,
+    /// What queries read, from the first of them until the next change.
+    snapshot: Option<Snapshot>,
+    agenda: agenda::Agenda,
     queue: queue::Queue,
     plans: leader::Plans,
     group: commit::Group,
@@ -199,7 +205,10 @@ impl Table {
     }
 
     pub fn set_running(&self, activity: Activity, running: bool) {
-        self.update(|inner| if running { inner.stopped.remove(&activity) } else { inner.stopped.insert(activity) });
+        self.update(|inner| {
+            inner.put_all_on_agenda();
+            if running { inner.stopped.remove(&activity) } else { inner.stopped.insert(activity) }
+        });
     }
 
     /// Waits a few seconds, if need be, for the table to take writes. After that its schema is current too.
@@ -226,6 +235,11 @@ impl Table {
         self.catch_up().await
     }
 
+    /// Whether `ddl` names a cluster statement that has been carried out.
+    fn has_run(&self, ddl: Option<&str>) -> bool {
+        ddl.is_some_and(|statement| self.look(|inner| inner.state.has_run(statement)))
+    }
+
     fn compiled(&self, schema: &Arc<TableSchema>) -> Result<Arc<CompiledSchema>> {
         let mut last = self.compiled.lock();
         if let Some((_, compiled)) = last.as_ref().filter(|(of, _)| Arc::ptr_eq(of, schema)) {
@@ -248,7 +262,12 @@ impl Table {
     }
 
     fn update<T>(&self, update: impl FnOnce(&mut Inner) -> T) -> T {
-        let result = update(&mut self.inner.lock());
+        let result = {
+            let mut inner = self.inner.lock();
+            // It may go out of date, and it would keep parts that are past on the disk.
+            inner.snapshot = None;
+            update(&mut inner)
+        };
         self.changed.raise();
         result
     }
@@ -305,8 +324,9 @@ impl Table {
 
 impl Inner {
     fn note_applied(&mut self, entry: &Entry, table: &Table) {
-        self.revision += 1;
+        self.note_new_state();
         for change in &entry.changes {
+            self.put_on_agenda(change);
             match change {
                 Change::Add { id, name, holders } if let Some(local) = self.local.get_mut(id) => {
                     local.name = Some(name.clone());
@@ -323,6 +343,11 @@ impl Inner {
             }
         }
         self.note_losses(table);
+    }
+
+    fn note_new_state(&mut self) {
+        self.revision += 1;
+        self.snapshot = None;
     }
 
     fn note_losses(&mut self, table: &Table) {
@@ -343,7 +368,8 @@ impl Inner {
         }
         self.state = state;
         self.recent.clear();
-        self.revision += 1;
+        self.note_new_state();
+        self.put_all_on_agenda();
         self.recognize_local_parts(table.disk);
         self.note_losses(table);
     }

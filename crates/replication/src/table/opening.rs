@@ -13,8 +13,9 @@ use tokio_util::task::TaskTracker;
 use super::{Inner, Local, Table, TableConfig, starting, store};
 use crate::fold::{Blocks, Progress, State};
 use crate::host::Host;
-use crate::layout::{Layout, columns_text, metadata_text};
+use crate::layout::Layout;
 use crate::signal::Signal;
+use crate::texts::{columns_text, metadata_text};
 
 #[expect(clippy::large_enum_variant, reason = "passed once, by value")]
 pub enum Opening {
@@ -57,8 +58,10 @@ impl Table {
             active: BTreeSet::new(),
             leader: None,
             has_resigned: false,
-            local: found.parts.into_iter().map(|(id, part)| (id, Local::new(part, None))).collect(),
+            local: BTreeMap::new(),
             leaving: Vec::new(),
+            snapshot: None,
+            agenda: Default::default(),
             queue: Default::default(),
             plans: Default::default(),
             group: Default::default(),
@@ -66,6 +69,8 @@ impl Table {
             losses_reported: state.lost.back().map(|(id, _)| *id),
             state,
         };
+        found.parts.into_iter().for_each(|(id, part)| inner.keep(id, Local::new(part, None)));
+        inner.put_all_on_agenda();
         inner.recognize_local_parts(identity.disk);
         let table = Arc::new(Table {
             host,

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use pando_types::{ErrorKind, Result, fail};
 use serde::{Deserialize, Serialize};
 
-use super::leader::{PARTS_PER_ENTRY, candidate, merge, mutation_changes, partitions};
+use super::leader::{PARTS_PER_ENTRY, candidate, merge, mutation_changes};
 use super::{Activity, Inner, Table};
 use crate::exchange::Ask;
-use crate::fold::{Change, MergeKind, PartRecord, Recipe};
+use crate::fold::{Change, MergeKind, Recipe};
 use crate::host::Host;
 use crate::names::{PartId, PartName};
 use crate::planner::{MAX_SOURCES, most_sources};
@@ -55,10 +55,13 @@ impl Table {
         let _optimizing = self.look(|inner| inner.plans.optimizing.clone());
         let kind = MergeKind { requested: true, cleanup: false, deduplicate: request.deduplicate.clone() };
         let whole = request.is_final || request.partition.is_some() || request.deduplicate.is_some();
-        let worthwhile = |roots: &[&PartRecord]| roots.len() > 1 || request.is_final || request.deduplicate.is_some();
+        let is_chosen = |&(parts, partition): &(usize, &String)| {
+            request.partition.as_ref().is_none_or(|only| only == partition)
+                && (parts > 1 || request.is_final || request.deduplicate.is_some())
+        };
         let mut to_do = self.look(|inner| {
-            let partitions = partitions(inner, request.partition.as_deref()).into_iter();
-            Vec::from_iter(partitions.filter(|roots| worthwhile(roots)).map(|roots| roots[0].name.partition.clone()))
+            let partitions = inner.state.parts.keys().map(|name| &name.partition).dedup_with_count();
+            Vec::from_iter(partitions.filter(is_chosen).map(|(_, partition)| partition.clone()))
         });
         let mut results = Vec::new();
         loop {

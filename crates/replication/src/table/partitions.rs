@@ -72,7 +72,7 @@ impl Table {
     /// Attaches detached parts under new block numbers, and also those that are in this replica's `detached/`.
     pub async fn attach(self: &Arc<Self>, ddl: Option<&str>, selection: &Selection) -> Result<()> {
         self.prepare_to_write().await?;
-        if ddl.is_some_and(|statement| self.look(|inner| inner.state.has_run(statement))) {
+        if self.has_run(ddl) {
             return Ok(());
         }
         let (mut files, mut linked) = (Vec::new(), Vec::new());
@@ -147,7 +147,7 @@ impl Table {
             let verified = self.host.blocking(move || status.part.verify()).await;
             outcomes.push((status.name.to_string(), verified));
         }
-        self.changed.raise();
+        self.update(Inner::put_all_on_agenda);
         Ok(outcomes)
     }
 }

@@ -144,9 +144,10 @@ impl Table {
                     .map(|from| Vec::from_iter(inner.recent.range(from..).cloned()));
                 (inner.state.position, entries.unwrap_or_default())
             })),
-            Ask::CatchUp => success(catch_up().await?),
-            Ask::CatchUpWith(latest, text) => {
-                self.absorb(latest, text)?;
+            Ask::CatchUp(latest) => {
+                if let Some((position, text)) = latest {
+                    self.absorb(position, text)?;
+                }
                 success(catch_up().await?)
             }
             Ask::Push(id) => {

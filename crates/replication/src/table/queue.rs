@@ -125,26 +125,28 @@ impl Table {
         if !inner.joined {
             return None;
         }
+        self.revise_agenda(&mut inner);
         let rules_out = |failure: &Failure| failure.retry_at > now;
         let mut survey = Survey { table: self, inner: &inner, rules_out, jobs: Vec::new() };
         // A part that is out of reach stays in the queue, with its reason.
-        inner.state.roots().for_each(|root| drop(survey.visit(root)));
+        inner.roots_on_agenda().for_each(|root| drop(survey.visit(root)));
         for (record, way) in survey.jobs {
             if !inner.stopped.contains(if way == Way::Make { &Activity::Merges } else { &Activity::Fetches }) {
                 self.start_job(&mut inner, record, way);
             }
         }
-        let Inner { queue, state, .. } = &mut *inner;
-        if !queue.failures.is_empty() {
-            let listed = BTreeSet::from_iter(state.roots().flat_map(PartRecord::tree).map(|record| record.id));
-            queue.failures.retain(|(id, _), _| listed.contains(id));
+        if !inner.queue.failures.is_empty() {
+            let listed =
+                BTreeSet::from_iter(inner.roots_on_agenda().flat_map(PartRecord::tree).map(|record| record.id));
+            inner.queue.failures.retain(|(id, _), _| listed.contains(id));
         }
-        queue.failures.values().map(|failure| failure.retry_at).filter(|retry_at| *retry_at > now).min()
+        inner.queue.failures.values().map(|failure| failure.retry_at).filter(|retry_at| *retry_at > now).min()
     }
 
     /// Starts what these parts need, for a user who has waited since the queue's failure number `since`. Fails if one
     /// of them has no way left.
     pub(super) fn demand(self: &Arc<Self>, inner: &mut Inner, roots: &[PartName], since: u64) -> Result<()> {
+        roots.iter().for_each(|name| inner.agenda.add(&name.partition));
         let rules_out = |failure: &Failure| failure.ordinal > since;
         let mut survey = Survey { table: self, inner, rules_out, jobs: Vec::new() };
         roots.iter().try_for_each(|name| survey.visit(&inner.state.parts[name]))?;

@@ -59,7 +59,15 @@ impl Table {
     pub async fn snapshot(self: &Arc<Self>, freshness: Freshness) -> Result<Snapshot> {
         let current = async {
             self.catch_up().await?;
-            self.pin(|_| true, |inner, parts| self.snapshot_of(inner, parts)).await?
+            let shared = self.look(|inner| inner.snapshot.clone()).filter(|_| !self.is_closed());
+            // A reader that finds damage marks the part, and tells nobody.
+            if let Some(shared) = shared.filter(|it| !it.parts().iter().any(|pinned| pinned.part.is_damaged())) {
+                return Ok(shared);
+            }
+            let share = |inner: &mut Inner, parts| {
+                self.snapshot_of(inner, parts).inspect(|snapshot| inner.snapshot = Some(snapshot.clone()))
+            };
+            self.pin(|_| true, share).await?
         };
         match current.await {
             Err(_) if freshness == Freshness::StaleIfNeedBe => self.look(|inner| {
@@ -75,7 +83,7 @@ impl Table {
             mutations: inner.state.steps(&pending, &name.partition),
             name: name.to_string(),
         });
-        Ok(Snapshot { schema: self.compiled(&inner.state.schema)?, parts: parts.collect() })
+        Ok(Snapshot::new(self.compiled(&inner.state.schema)?, parts.collect()))
     }
 
     /// Reads every entry that was acknowledged, or seen by a query, before this call.
@@ -142,7 +150,7 @@ impl Table {
     pub(super) async fn pin<T>(
         self: &Arc<Self>,
         chosen: impl Fn(&PartName) -> bool + Send,
-        mut take: impl FnMut(&Inner, Vec<Pinned>) -> T + Send,
+        mut take: impl FnMut(&mut Inner, Vec<Pinned>) -> T + Send,
     ) -> Result<T> {
         let since = self.look(|inner| inner.queue.failures_so_far());
         self.wait_for(move |inner| {

@@ -117,7 +117,7 @@ impl Table {
         let id = reservation.id;
         let written = self.on_disk(move |table| {
             let part = Arc::new(write(table.place_of(id))?);
-            table.inner.lock().local.insert(id, Local::new(part.clone(), None));
+            table.inner.lock().keep(id, Local::new(part.clone(), None));
             Ok(part)
         });
         let part = written.await?;
@@ -262,7 +262,7 @@ impl Staging {
 
     /// Adds all the rows of a snapshot, each batch through `convert`.
     pub(super) async fn copy(&mut self, source: &Snapshot, convert: &Conversion) -> Result<()> {
-        for morsel in source.plan(&Predicate::And(Vec::new()), false)? {
+        for morsel in source.plan(&Predicate::ANYTHING, false)? {
             let (schema, convert) = (source.schema.clone(), convert.clone());
             let batch = self.table.host.blocking(move || {
                 let reader = morsel.open()?;
@@ -325,7 +325,7 @@ impl Write {
                     name: String::new(),
                     mutations: Vec::new(),
                 });
-                staging.copy(&Snapshot { schema: old, parts: parts.collect() }, &convert).await?;
+                staging.copy(&Snapshot::new(old, parts.collect()), &convert).await?;
             }
         }
         staging.finish(self.id).await

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use pando_storage::{CompiledSchema, Disk, MergeOptions, Mutation, Part, PartImport, Place};
-use pando_types::{Error, ErrorKind, Result, error};
+use pando_storage::{CompiledSchema, Disk, MergeOptions, Mutation, Part, PartImport, Place, is_about_the_bytes};
+use pando_types::{ErrorKind, Result, error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,6 @@ pub(super) async fn load(host: &Host, folder: &Path) -> Result<Found> {
             let place = Place { disk: disk.clone(), path: folder.join(PARTS).join(&name) };
             match PartId::parse(&name).map(|id| (id, Part::open(place.clone()))) {
                 Some((id, Ok(part))) => drop(parts.insert(id, Arc::new(part))),
-                // A full table of open files, or a newer format, is no reason to give a part up.
                 Some((_, Err(error))) if !is_about_the_bytes(&error) => return Err(error),
                 found => {
                     let reason = if found.is_some() { "broken" } else { "unexpected" };
@@ -82,11 +81,6 @@ pub(super) async fn load(host: &Host, folder: &Path) -> Result<Found> {
         Ok(Found { identity, state, parts })
     })
     .await
-}
-
-fn is_about_the_bytes(error: &Error) -> bool {
-    use pando_types::ErrorCode as Code;
-    error.kind() == ErrorKind::Damaged || [Code::FILE_DOESNT_EXIST, Code::CANNOT_READ_ALL_DATA].contains(&error.code)
 }
 
 fn read_sealed<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, magic: &[u8; 8]) -> Result<Option<T>> {
@@ -180,7 +174,7 @@ impl Table {
         };
         match installed() {
             Ok(true) => {
-                self.update(|inner| inner.local.insert(id, Local::new(Arc::new(part), name)));
+                self.update(|inner| inner.keep(id, Local::new(Arc::new(part), name)));
                 Ok(())
             }
             other => part.remove().and(other.map(drop)),
@@ -283,6 +277,7 @@ impl Table {
                     is_free
                 };
                 let taken = Vec::from_iter(inner.local.extract_if(.., due));
+                taken.iter().for_each(|(id, local)| inner.agenda.note_gone(*id, &local.part));
                 inner.leaving = taken.iter().filter_map(|(id, local)| Some((*id, local.name.clone()?))).collect();
                 taken
             });

@@ -86,7 +86,7 @@ impl Table {
     /// All that the log should be told, if there is anything. An empty list still asks for an entry, for its progress.
     pub(super) fn reports(&self, inner: &Inner) -> Option<Vec<Change>> {
         let (mut gained, mut lost, mut listed) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for record in inner.state.roots().flat_map(|root| root.tree_for(self.disk)) {
+        for record in inner.roots_on_agenda().flat_map(|root| root.tree_for(self.disk)) {
             listed.insert(record.id);
             match (inner.local.contains_key(&record.id), record.holders.contains(&self.disk)) {
                 (true, false) => gained.push(record.id),
@@ -103,14 +103,14 @@ impl Table {
                 id.writer == self.writer && !inner.progress.staged.contains(id.serial) && !listed.contains(id);
             dropped && inner.state.may_be_added(*id) == Some(true)
         };
-        (!reports.is_empty() || inner.local.keys().any(is_abandoned)).then_some(reports)
+        (!reports.is_empty() || inner.local_on_agenda().any(|(id, _)| is_abandoned(id))).then_some(reports)
     }
 
     pub(super) fn unwanted(&self, inner: &Inner) -> BTreeMap<PartId, Disposal> {
         let wanted = BTreeSet::from_iter(
-            inner.state.roots().flat_map(|root| root.tree_for(self.disk)).map(|record: &PartRecord| record.id),
+            inner.roots_on_agenda().flat_map(|root| root.tree_for(self.disk)).map(|record: &PartRecord| record.id),
         );
-        let others = inner.local.iter().filter(|(id, _)| !wanted.contains(id));
+        let others = inner.local_on_agenda().filter(|(id, _)| !wanted.contains(id));
         let mut is_here = BTreeMap::new();
         let disposals = others.filter_map(|(id, local)| {
             let partition = local.part.partition_id();

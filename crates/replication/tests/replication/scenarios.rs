@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::future::{join, join_all};
 use pando_coordination::Coordinator;
-use pando_replication::{Activity, Freshness, Optimize, Selection};
+use pando_replication::{Activity, Alteration, Freshness, Optimize, Selection};
 use pando_storage::Disk;
 use pando_types::{DataType, ErrorCode, Result};
 use tokio::time::{Duration, sleep, timeout};
@@ -205,6 +206,75 @@ fn a_damaged_or_missing_part_is_fetched_again_and_unknown_bytes_are_set_aside() 
         assert_eq!(ids(world, 1).await.unwrap(), [1, 2]);
         let reasons = Vec::from_iter(world.table(1).detached_parts().await.unwrap().iter().map(|part| part.reason));
         assert_eq!(reasons, ["broken", "unexpected"]);
+    });
+}
+
+#[test]
+fn queries_share_a_snapshot_which_keeps_parts_on_disk_only_while_one_holds_it() {
+    with_a_pair(async |world| {
+        let (table, files) = (world.table(0), || world.disk(0).list(Path::new("/source/parts")).unwrap().len());
+        insert(world, 0, Insert::of(&[1, 2])).await.unwrap();
+        settle().await;
+        let first = table.snapshot(Freshness::Current).await.unwrap();
+        assert!(std::ptr::eq(first.parts(), table.snapshot(Freshness::Current).await.unwrap().parts()));
+
+        world.table(1).drop_parts(None, &Selection::Partition("0".into())).await.unwrap();
+        assert_eq!(ids(world, 0).await.unwrap(), [1]);
+        settle().await;
+        assert_eq!((first.rows(), files()), (Some(2), 2));
+        drop(first);
+        world.table(1).drop_parts(None, &Selection::All).await.unwrap();
+        settle().await;
+        assert_eq!(files(), 0);
+    });
+}
+
+#[test]
+fn damage_that_a_read_finds_is_mended_for_the_next_or_in_the_background() {
+    with_a_pair(async |world| {
+        insert(world, 0, Insert::of(&[1])).await.unwrap();
+        let damage = async || {
+            settle().await;
+            assert_eq!(ids(world, 1).await.unwrap(), [1]);
+            world.disk(1).corrupt(&world.table(1).parts()[0].part.path(), 1).unwrap();
+            assert_eq!(ids(world, 1).await.unwrap_err().code, ErrorCode::CHECKSUM_DOESNT_MATCH);
+        };
+        damage().await;
+        assert_eq!(ids(world, 1).await.unwrap(), [1]);
+
+        damage().await;
+        sleep(Duration::from_secs(10)).await;
+        insert(world, 0, Insert::of(&[2])).await.unwrap();
+        settle().await;
+        assert!(world.table(1).parts().iter().all(|status| !status.part.is_damaged()));
+    });
+}
+
+#[test]
+fn a_new_leader_merges_what_the_old_one_left() {
+    with_a_pair(async |world| {
+        world.table(0).set_running(Activity::Merges, false);
+        for id in 0..6 {
+            insert(world, 0, Insert::of(&[id * 2])).await.unwrap();
+        }
+        settle().await;
+        assert_eq!(parts(world, 1).len(), 6);
+        world.table(0).resign().await;
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(parts(world, 1), ["0_0_5_1"]);
+    });
+}
+
+#[test]
+fn a_mutation_is_planned_once_unless_the_schema_changes() {
+    with_a_pair(async |world| {
+        let plans = AtomicU32::new(0);
+        let plan = |schema: &_| {
+            plans.fetch_add(1, Ordering::Relaxed);
+            Ok(Alteration { steps: client::steps(schema, client::delete("id = 1")), ..Default::default() })
+        };
+        assert_eq!(world.table(0).alter(None, plan).await, Ok(Some(0)));
+        assert_eq!(plans.into_inner(), 1);
     });
 }
 

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::thread;
 
 use arrow::buffer::Buffer;
 use rustix::buffer::spare_capacity;
@@ -12,6 +13,8 @@ use super::{Disk, Entry};
 
 /// The disk is told to start writing whenever this much has gathered.
 const WRITEBACK_BYTES: usize = 2 << 20;
+/// A sync mostly waits, and a disk serves several in the time of one.
+const SYNCS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalDisk;
@@ -110,5 +113,15 @@ impl Disk for LocalDisk {
 
     fn sync(&self, path: &Path) -> io::Result<()> {
         File::open(if path.as_os_str().is_empty() { Path::new(".") } else { path })?.sync_all()
+    }
+
+    fn sync_all(&self, paths: &[PathBuf]) -> io::Result<()> {
+        thread::scope(|scope| {
+            let lots = paths.chunks(paths.len().div_ceil(SYNCS_AT_ONCE).max(1));
+            let syncs = lots.map(|lot| || lot.iter().try_for_each(|path| self.sync(path)));
+            let threads =
+                syncs.map(|sync| thread::Builder::new().spawn_scoped(scope, sync)).collect::<io::Result<Vec<_>>>()?;
+            threads.into_iter().try_for_each(|thread| thread.join().expect("syncing does not panic"))
+        })
     }
 }

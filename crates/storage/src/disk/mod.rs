@@ -40,6 +40,11 @@ pub trait Disk: Debug + Send + Sync {
         names.iter().try_for_each(|name| self.create_dir(&parent.join(name)))
     }
 
+    /// Syncs several files, in any order.
+    fn sync_all(&self, paths: &[PathBuf]) -> io::Result<()> {
+        paths.iter().try_for_each(|path| self.sync(path))
+    }
+
     fn exists(&self, path: &Path) -> io::Result<bool> {
         Ok(self.entry(path)?.is_some())
     }

@@ -3,8 +3,10 @@
 //! Each index tells what values a *subject* (a column, or an expression that the schema names) can have in some
 //! granules. The partition value, the minima and maxima and the primary index are in memory, and are tried on halves
 //! of the part until single granules are left. Skip indexes are read from disk, only for the blocks that remain.
+//! Before all that, a [`PartIndex`] has ruled out most of the parts that cannot match.
 
 mod bloom;
+mod parts;
 mod range;
 pub(crate) mod skip;
 mod stats;
@@ -12,8 +14,10 @@ mod stats;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
+use itertools::Itertools;
 use pando_types::{Result, Value};
 
+pub(crate) use self::parts::PartIndex;
 use self::range::ValueRange;
 pub(crate) use self::stats::Stats;
 use crate::compiled::Formula;
@@ -30,15 +34,11 @@ pub(crate) enum Trust {
 /// For each granule, whether it may hold a row that passes.
 pub(crate) fn prune(source: &Source, predicate: &Predicate, trust: Trust) -> Result<Vec<bool>> {
     let granules = source.part.granules();
-    if granules == 0 || matches!(predicate, Predicate::And(none) if none.is_empty()) {
+    if granules == 0 || predicate.is_anything() {
         return Ok(vec![true; granules]);
     }
-    let (mut wanted, pruner) = (vec![false; granules], Pruner { source, predicate, trust });
-    // Among many partitions most parts go here, without a wait for their indexes to come from memory.
-    if !predicate.may_hold(&|subject, test| pruner.partition_may_pass(subject, test)) {
-        return Ok(wanted);
-    }
-    pruner.descend(0..granules, &mut wanted);
+    let mut wanted = vec![false; granules];
+    Pruner { source, predicate, trust }.descend(0..granules, &mut wanted);
     if trust == Trust::Everything {
         source.schema.indexes.iter().try_for_each(|index| skip::prune(source, index, predicate, &mut wanted))?;
     }
@@ -55,6 +55,10 @@ fn is_key_member(schema: &CompiledSchema, column: &Column) -> bool {
 }
 
 impl Predicate {
+    pub(crate) fn is_anything(&self) -> bool {
+        matches!(self, Self::And(none) if none.is_empty())
+    }
+
     fn may_hold(&self, test: &impl Fn(&Subject, &Test) -> bool) -> bool {
         match self {
             Self::And(all) => all.iter().all(|each| each.may_hold(test)),
@@ -86,12 +90,42 @@ impl Subject {
         }
     }
 
+    /// The places in the partition key of the members whose values can rule rows out.
+    fn partition_members(&self, schema: &CompiledSchema, trust: Trust) -> impl Iterator<Item = usize> {
+        let is_trusted = move |member| trust == Trust::Everything || follows_from_sorting_key(schema, member);
+        schema.partition_key.iter().positions(move |member| self.is_about(member) && is_trusted(member))
+    }
+
+    /// The column whose statistics can rule rows out, and its place in the schema.
+    fn trusted_column<'a>(&self, schema: &'a CompiledSchema, trust: Trust) -> Option<(usize, &'a Column)> {
+        let name = self.column()?;
+        let found = schema.columns.iter().find_position(|column| column.name == name);
+        found.filter(|(_, column)| trust == Trust::Everything || is_key_member(schema, column))
+    }
+
     /// Whether the test can pass, given the range of the column or expression that the subject is about.
     fn may_pass(&self, range: &ValueRange, test: &Test) -> bool {
         match self {
             Self::Rising(_, function) => range.through(function).may_pass(test),
             _ => range.may_pass(test),
         }
+    }
+}
+
+/// What a part says of itself, unless a change of type or a pending mutation has made that out of date.
+impl Source {
+    fn is_current(&self, formula: &Formula) -> bool {
+        formula.inputs.iter().all(|input| self.stores_current(input))
+    }
+
+    fn partition_range(&self, member: usize) -> Option<ValueRange> {
+        let value = self.part.partition_value().get(member)?;
+        self.is_current(&self.schema.partition_key[member]).then(|| ValueRange::point(value.clone()))
+    }
+
+    fn column_range(&self, column: &Column, granules: Range<usize>) -> Option<ValueRange> {
+        let stats = self.stores_current(column).then(|| self.part.stats(column.id, granules))??;
+        Some(stats.range(&column.ty.to_arrow()))
     }
 }
 
@@ -117,43 +151,25 @@ impl Pruner<'_> {
     fn may_hold(&self, granules: &Range<usize>) -> bool {
         let Source { schema, part, .. } = self.source;
         let marks = &part.meta.marks;
-        let is_mentioned = |member: &Formula| self.predicate.mentions(member) && self.is_current(member);
+        let is_mentioned = |member: &Formula| self.predicate.mentions(member) && self.source.is_current(member);
         let width = schema.sorting_key.iter().take(marks[0].len()).rposition(is_mentioned).map_or(0, |last| last + 1);
         let (low, high) = (&marks[granules.start][..width], &marks[granules.end][..width]);
         any_box(Some(low), Some(high), &mut Vec::new(), &|key| {
             self.predicate.may_hold(&|subject, test| {
                 let mut members = schema.sorting_key.iter().zip(key).filter(|(member, _)| subject.is_about(member));
-                members.all(|(member, range)| !self.is_current(member) || subject.may_pass(range, test))
-                    && self.partition_may_pass(subject, test)
-                    && self.stats_may_pass(subject, test, granules)
+                members.all(|(member, range)| !self.source.is_current(member) || subject.may_pass(range, test))
+                    && self.known_ranges(subject, granules).all(|range| subject.may_pass(&range, test))
             })
         })
     }
 
-    fn is_current(&self, formula: &Formula) -> bool {
-        formula.inputs.iter().all(|input| self.source.stores_current(input))
-    }
-
-    fn partition_may_pass(&self, subject: &Subject, test: &Test) -> bool {
-        let Source { schema, part, .. } = self.source;
-        let is_trusted = |member| self.trust == Trust::Everything || follows_from_sorting_key(schema, member);
-        let mut members = schema.partition_key.iter().zip(part.partition_value());
-        members.all(|(member, value)| {
-            !(subject.is_about(member) && is_trusted(member) && self.is_current(member))
-                || subject.may_pass(&ValueRange::point(value.clone()), test)
-        })
-    }
-
-    fn stats_may_pass(&self, subject: &Subject, test: &Test, granules: &Range<usize>) -> bool {
-        let Source { schema, part, .. } = self.source;
-        let is_trusted = |column: &&Column| {
-            self.source.stores_current(column) && (self.trust == Trust::Everything || is_key_member(schema, column))
-        };
-        let Some(column) = subject.column().and_then(|name| schema.column(name)).filter(is_trusted) else {
-            return true;
-        };
-        part.stats(column.id, granules.clone())
-            .is_none_or(|stats| subject.may_pass(&stats.range(&column.ty.to_arrow()), test))
+    /// By the partition value, and by the statistics.
+    fn known_ranges(&self, subject: &Subject, granules: &Range<usize>) -> impl Iterator<Item = ValueRange> {
+        let Self { source, trust, .. } = *self;
+        let (members, column) =
+            (subject.partition_members(&source.schema, trust), subject.trusted_column(&source.schema, trust));
+        let by_statistics = column.into_iter().filter_map(|(_, column)| source.column_range(column, granules.clone()));
+        members.filter_map(|member| source.partition_range(member)).chain(by_statistics)
     }
 }
 

@@ -15,6 +15,8 @@ pub struct ValueRange {
 }
 
 impl ValueRange {
+    pub const UNKNOWN: Self = Self { ends: Some((Unbounded, Unbounded)), has_nulls: true };
+
     pub fn point(value: Value) -> Self {
         Self::sorted(Included(value.clone()), Included(value))
     }
@@ -34,6 +36,18 @@ impl ValueRange {
         Self { ends, has_nulls }
     }
 
+    /// A range that holds all of these.
+    pub fn covering(all: &[Self]) -> Self {
+        let (ends, has_nulls) = (all.iter().flat_map(|range| &range.ends), all.iter().any(|range| range.has_nulls));
+        let widest = ends.map(|(low, high)| (value_at(low), value_at(high))).reduce(|(low, high), (from, to)| {
+            (low.zip(from).map(|(a, b)| a.min(b)), high.zip(to).map(|(a, b)| a.max(b)))
+        });
+        match widest {
+            Some((low, high)) => Self::closed(low.cloned(), high.cloned(), has_nulls),
+            None => Self { ends: None, has_nulls },
+        }
+    }
+
     pub fn into_ends(self) -> Option<(Value, Value)> {
         match self.ends? {
             (Included(low), Included(high)) if !self.has_nulls => Some((low, high)),
@@ -43,13 +57,10 @@ impl ValueRange {
 
     /// The range of a function's results. It may give NULL where its input is not, or the reverse.
     pub fn through(&self, RisingFunction(function): &RisingFunction) -> Self {
-        let map = |bound: &Bound<Value>| match bound {
-            Included(value) | Excluded(value) => function(value).filter(|result| !result.is_null()),
-            Unbounded => None,
-        };
+        let map = |bound| function(value_at(bound)?).filter(|result| !result.is_null());
         match &self.ends {
             Some((low, high)) => Self::closed(map(low), map(high), true),
-            None => Self::closed(None, None, true),
+            None => Self::UNKNOWN,
         }
     }
 
@@ -75,6 +86,13 @@ impl ValueRange {
                 point.and_then(Value::as_bytes).is_none_or(|text| memchr::memmem::find(text, bytes).is_some())
             }
         }
+    }
+}
+
+fn value_at(bound: &Bound<Value>) -> Option<&Value> {
+    match bound {
+        Included(value) | Excluded(value) => Some(value),
+        Unbounded => None,
     }
 }
 

@@ -193,7 +193,7 @@ pub(super) fn prune(source: &Source, index: &CompiledIndex, predicate: &Predicat
     let (part, SkipIndex { id, kind, .. }) = (&source.part, &index.definition);
     let Some(extents) = part.meta.indexes.get(id) else { return Ok(()) };
     if !index.formulas.iter().any(|formula| predicate.mentions(formula))
-        || !index.inputs().all(|input| source.stores_current(input))
+        || !index.formulas.iter().all(|formula| source.is_current(formula))
     {
         return Ok(());
     }

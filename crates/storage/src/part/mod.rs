@@ -145,7 +145,7 @@ impl Part {
     pub fn sync_contents(&self) -> Result<()> {
         let path = self.path.read();
         if self.meta.file_per_column {
-            self.files().iter().try_for_each(|(name, _)| self.disk.sync(&path.join(name)))?;
+            self.disk.sync_all(&Vec::from_iter(self.files().iter().map(|(name, _)| path.join(name))))?;
         }
         Ok(self.disk.sync(&path)?)
     }
@@ -188,7 +188,7 @@ impl Part {
     /// Checks every byte on disk against its checksum.
     pub fn verify(&self) -> Result<()> {
         let reopened = Self::open(Place { disk: self.disk.clone(), path: self.path() });
-        reopened.inspect_err(|_| self.damaged.store(true, Ordering::Relaxed))?;
+        reopened.inspect_err(|error| _ = self.damaged.fetch_or(is_about_the_bytes(error), Ordering::Relaxed))?;
         let check = |(id, extents): (_, &[Extent])| {
             extents.iter().try_for_each(|extent| self.read_extent(id, extent).map(drop))
         };
@@ -230,6 +230,12 @@ impl Part {
         let totals = || self.meta.columns.iter().map(|(id, column)| (*id, Stats::union(&column.granules))).collect();
         self.totals.get_or_init(totals).get(&id).copied()
     }
+}
+
+/// Whether a failure to open a part shows damage. A full table of open files, or a newer format, does not.
+pub fn is_about_the_bytes(error: &Error) -> bool {
+    error.kind() == pando_types::ErrorKind::Damaged
+        || [ErrorCode::FILE_DOESNT_EXIST, ErrorCode::CANNOT_READ_ALL_DATA].contains(&error.code)
 }
 
 fn stored_bytes(extents: &[Extent]) -> u64 {

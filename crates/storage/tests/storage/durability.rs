@@ -68,6 +68,31 @@ fn a_missing_file_marks_the_part_as_damaged() {
 }
 
 #[test]
+fn a_check_that_cannot_reach_the_bytes_does_not_mark_them_as_damaged() {
+    let ([table, _], folder) = (tables(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("part");
+    let part = table.parts[0].part.copy(Place { disk: Arc::new(LocalDisk), path: path.clone() }).unwrap();
+    part.remove().unwrap();
+    std::os::unix::fs::symlink(&path, &path).unwrap();
+    assert!(part.verify().is_err() && !part.is_damaged());
+    std::fs::remove_file(&path).unwrap();
+    assert!(part.verify().is_err() && part.is_damaged());
+}
+
+#[test]
+fn a_real_disk_reports_a_failed_sync_wherever_it_is_among_many() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = (0..20).map(|number| folder.path().join(number.to_string())).collect_vec();
+    paths.iter().for_each(|path| std::fs::write(path, "bytes").unwrap());
+    LocalDisk.sync_all(&paths).unwrap();
+    for path in &paths {
+        std::fs::remove_file(path).unwrap();
+        assert!(LocalDisk.sync_all(&paths).is_err());
+        std::fs::write(path, "bytes").unwrap();
+    }
+}
+
+#[test]
 fn a_part_travels_to_a_real_disk_and_outlives_the_one_it_is_linked_to() {
     for (mut table, chunk) in tables().into_iter().zip([1, 100]) {
         let folder = tempfile::tempdir().unwrap();

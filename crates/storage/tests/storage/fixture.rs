@@ -114,7 +114,7 @@ impl Table {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { schema: self.schema.clone(), parts: self.parts.clone() }
+        Snapshot::new(self.schema.clone(), self.parts.clone())
     }
 
     pub fn scan(&self, predicate: &Predicate, merged: bool) -> Result<Vec<Row>> {

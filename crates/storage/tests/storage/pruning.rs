@@ -3,6 +3,8 @@
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 use pando_storage::*;
@@ -92,6 +94,12 @@ fn holds(predicate: &Predicate, row: &Row) -> bool {
     }
 }
 
+fn assert_none_dropped(table: &Table, predicate: &Predicate, merged: bool, all: &[Row]) {
+    let passing = |rows: &[Row]| rows.iter().filter(|row| holds(predicate, row)).cloned().collect_vec();
+    let found = table.scan(predicate, merged).unwrap();
+    assert_eq!(passing(&found), passing(all), "final {merged}: {predicate:?} on {:?}", table.schema);
+}
+
 #[test]
 fn no_index_drops_a_row_that_passes_with_or_without_final() {
     for seed in 0..60 {
@@ -116,15 +124,7 @@ fn no_index_drops_a_row_that_passes_with_or_without_final() {
             );
         }
         for (merged, all) in [(false, table.rows()), (true, table.final_rows())] {
-            for _ in 0..40 {
-                let predicate = random_predicate(&mut random, 2);
-                let passing = |rows: &[Row]| rows.iter().filter(|row| holds(&predicate, row)).cloned().collect_vec();
-                assert_eq!(
-                    passing(&table.scan(&predicate, merged).unwrap()),
-                    passing(&all),
-                    "seed {seed}, final {merged}: {predicate:?}"
-                );
-            }
+            (0..40).for_each(|_| assert_none_dropped(&table, &random_predicate(&mut random, 2), merged, &all));
         }
     }
 }
@@ -210,4 +210,48 @@ fn statistics_of_strings_stay_true_and_close_when_rows_are_deleted() {
         let found = table.scan(&wanted, false).unwrap().into_iter().filter(|row| row[1] == text(k).into());
         assert_eq!(found.count(), (k..k + 100).filter(|k| k % 70 > 0).count());
     }
+}
+
+#[test]
+fn no_part_among_many_is_dropped_that_has_a_row_that_passes() {
+    for seed in 0..24 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut definition = schema("a Int8, b Nullable(Int64), s Nullable(String), f Float64, p Int8", &[]);
+        let mut some_columns = |count| strings(&NAMES.sample(&mut random, count).copied().collect_vec());
+        (definition.partition_key, definition.sorting_key) = (some_columns(2), some_columns(3));
+        definition.engine = MergeRule::Replacing { version: None, is_deleted: None };
+        let mut table = Table::new(definition);
+        for insert in 0..[3, 16, 150][seed as usize % 3] {
+            let row = |_| (0..NAMES.len()).map(|column| random_value(column, &mut random)).collect();
+            table.insert(&(0..4).map(row).collect_vec());
+            if insert == 1 && table.schema.key_columns().all(|column| column.name != "p") {
+                let assignments = vec![("p".into(), "2".into())];
+                table.log_mutation(0, vec![Command::Update { assignments, condition: "p = 0".into() }]);
+            }
+        }
+        for (merged, all) in [(false, table.rows()), (true, table.final_rows())] {
+            (0..15).for_each(|_| assert_none_dropped(&table, &random_predicate(&mut random, 2), merged, &all));
+        }
+    }
+}
+
+#[test]
+fn finding_one_partition_takes_little_more_work_among_ten_times_as_many() {
+    let tests_made = |partitions: u32| {
+        let mut definition = schema("k UInt32, day UInt32", &["k"]);
+        definition.partition_key = strings(&["day"]);
+        let mut table = Table::new(definition);
+        table.insert(&(0..partitions).map(|k| vec![k.into(), (k * 7 % partitions).into()]).collect_vec());
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        let same = RisingFunction(Arc::new(move |value| {
+            counter.fetch_add(1, Relaxed);
+            Some(value.clone())
+        }));
+        let found = table.scan(&Predicate::Test(Subject::Rising("day".into(), same), equals(70u8)), false).unwrap();
+        assert_eq!(found, table.parse("(10, 70)"));
+        calls.load(Relaxed)
+    };
+    let (among_few, among_many) = (tests_made(200), tests_made(2000));
+    assert!(among_many < among_few * 2, "{among_few} and {among_many}");
 }

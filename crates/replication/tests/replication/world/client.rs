@@ -82,7 +82,7 @@ pub async fn read(table: Arc<Table>) -> Result<Vec<(u64, u64)>> {
 
 fn rows_of(snapshot: &Snapshot, second: &str) -> Result<Vec<(u64, u64)>> {
     let mut rows = Vec::new();
-    for morsel in snapshot.plan(&Predicate::And(Vec::new()), false)? {
+    for morsel in snapshot.plan(&Predicate::ANYTHING, false)? {
         let reader = morsel.open()?;
         rows.extend(numbers(&reader.read("id", None)?).into_iter().zip(numbers(&reader.read(second, None)?)));
     }
@@ -101,7 +101,7 @@ pub fn ids_in(disk: &Arc<MemoryDisk>, folder: &str, chosen: impl Fn(&String) -> 
         Some(SnapshotPart { part: Arc::new(part), name, mutations: Vec::new() })
     };
     let parts = disk.list(Path::new(folder)).unwrap_or_default().into_iter().filter(chosen).filter_map(open).collect();
-    let snapshot = Snapshot { schema: CompiledSchema::new(schema(), Arc::new(Language)).unwrap(), parts };
+    let snapshot = Snapshot::new(CompiledSchema::new(schema(), Arc::new(Language)).unwrap(), parts);
     rows_of(&snapshot, "id").unwrap().into_iter().map(|(id, _)| id).collect()
 }
 
@@ -140,6 +140,6 @@ pub async fn add_column(table: Arc<Table>, ddl: Option<&str>) -> Result<Option<u
     table.alter(ddl, plan).await
 }
 
-fn steps(schema: &TableSchema, command: Command) -> Vec<Step> {
+pub fn steps(schema: &TableSchema, command: Command) -> Vec<Step> {
     vec![Step { partition: None, mutation: Arc::new(Mutation::new(schema.clone(), 0, vec![command])) }]
 }

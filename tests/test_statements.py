@@ -131,6 +131,18 @@ def test_with_ttl_only_drop_parts_a_part_goes_whole_or_not_at_all(run):
     eventually(lambda: run("SELECT p FROM a"), "1\n1")
 
 
+@pytest.mark.parametrize(
+    "engine",
+    [
+        "MergeTree ORDER BY n SETTINGS merge_with_ttl_timeout",
+        "Distributed(pair, default, a) SETTINGS bytes_to_throw_insert",
+    ],
+)
+def test_a_table_setting_that_takes_effect_refuses_a_value_that_it_cannot_read(run, engine):
+    with pytest.raises(QueryError, match="takes a whole number"):
+        run(f"CREATE TABLE a (n UInt8) ENGINE = {engine} = 'plenty'")
+
+
 def test_the_catalog_survives_a_crash_and_show_create_makes_each_table_again(node, run):
     run(
         "CREATE TABLE a (id UInt32, v Int8 DEFAULT 1 COMMENT 'it''s' CODEC(ZSTD(3)), `odd name` String ALIAS 'x', "

@@ -14,15 +14,15 @@ const CORE_BYTES: usize = 32 << 20;
 pub(crate) struct MemoryPlan {
     total: usize,
     shared: usize,
+    cores: usize,
 }
 
 impl MemoryPlan {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, cores: usize) -> Self {
         let most = (available_memory(Path::new("/")) as f64 * config.max_server_memory_usage_to_ram_ratio) as usize;
         let configured = Some(config.max_server_memory_usage).filter(|&bytes| bytes > 0);
         let total = configured.map_or(most, |bytes| bytes.min(most));
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { total, shared: total - (BASE_BYTES + cores * CORE_BYTES).min(total / 2) }
+        Self { total, shared: total - (BASE_BYTES + cores * CORE_BYTES).min(total / 2), cores }
     }
 
     pub fn total(self) -> usize {
@@ -40,8 +40,13 @@ impl MemoryPlan {
     }
 
     /// Each core may be writing a block, which takes a few times its size, while the next one fills.
-    pub fn for_an_inserted_block(self, cores: usize) -> usize {
-        self.shared / (8 * (cores + 1))
+    pub fn for_an_inserted_block(self) -> usize {
+        self.shared / (8 * (self.cores + 1))
+    }
+
+    /// For the inserted rows that gather until materialized views see them.
+    pub fn for_views(self) -> usize {
+        self.shared / 16
     }
 
     pub fn for_a_merge(self) -> usize {

@@ -9,10 +9,11 @@ use futures::future::join_all;
 use pando_cluster::{Config, Connections, ddl};
 use pando_coordination::{Coordinator, Store, ZooKeeper};
 use pando_query::{Engine, EngineConfig};
-use pando_replication::{ExchangeKey, Host, HostConfig, HttpNetwork, RealEnvironment, Tuning};
+use pando_replication::{Environment, ExchangeKey, Host, HostConfig, HttpNetwork, RealEnvironment, Tuning};
 use pando_storage::{CompiledSchema, Disk, LocalDisk, TableSchema};
 use pando_types::{Error, Result, error, fail};
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -50,6 +51,8 @@ pub struct Node {
     pub(crate) functions_outbox: tokio::sync::OnceCell<Arc<crate::insert::Outbox>>,
     pub(crate) started: Instant,
     pub(crate) memory: MemoryPlan,
+    /// The server's threads, as against those of queries.
+    pub(crate) runtime: Handle,
     network: Arc<HttpNetwork>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -82,10 +85,11 @@ impl Node {
             (None, Some(coordinator)) => ExchangeKey::shared(coordinator.clone()),
             (None, None) => ExchangeKey::random(),
         });
-        let (memory, cores) = (MemoryPlan::new(&config), std::thread::available_parallelism().map_or(1, usize::from));
+        let cores = RealEnvironment.cores();
+        let memory = MemoryPlan::new(&config, cores);
         tracing::info!("The server may use {} MiB of memory", memory.total() >> 20);
         pando_query::limit_columns(memory.for_a_column());
-        let block_bytes = Tuning::default().block_bytes.min(memory.for_an_inserted_block(cores));
+        let block_bytes = Tuning::default().block_bytes.min(memory.for_an_inserted_block());
         let engine = Engine::new(EngineConfig {
             threads: cores,
             memory_limit: memory.for_queries(),
@@ -119,6 +123,7 @@ impl Node {
             functions_outbox: tokio::sync::OnceCell::new(),
             started: Instant::now(),
             memory,
+            runtime: Handle::current(),
             config: RwLock::new(Arc::new(config)),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),

@@ -1,8 +1,11 @@
 //! Keeps the passwords in `remote(…)` out of whatever is shown or logged.
 
+use std::sync::LazyLock;
+
 use pando_sql::{AlterCommand, Expr, Insert, InsertSource, InsertTarget, Query, Statement, StatementKind};
 use pando_sql::{ExprKind, TableFunction, TableRef, TableSource, VisitMut};
 use pando_types::Result;
+use regex::Regex;
 
 pub const HIDDEN: &str = "[HIDDEN]";
 const FUNCTIONS: [&str; 2] = ["remote", "remotesecure"];
@@ -99,10 +102,9 @@ pub fn hide_passwords_in(query: &Query) -> Query {
 
 /// Whether text, which is not always SQL, might hold a password.
 pub fn may_hold_password(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    let may_be_call = |after: &str| {
-        let after = after.trim_start_matches(['`', '"']).trim_start();
-        ["(", "/*", "--", "#"].iter().any(|next| after.starts_with(next))
-    };
-    FUNCTIONS.iter().any(|function| text.split(function).skip(1).any(may_be_call))
+    // A name, perhaps quoted, before a bracket or a comment.
+    static CALL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!(r#"(?i-u:{})[`"]*\s*(\(|/\*|--|#)"#, FUNCTIONS.join("|"))).expect("the pattern is valid")
+    });
+    CALL.is_match(text)
 }

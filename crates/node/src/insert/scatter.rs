@@ -59,13 +59,12 @@ impl Route {
     pub fn of_table(job: &Job, table: &Distributed, schema: &TableSchema) -> Result<Route> {
         /// Unless the table's `bytes_to_throw_insert` says otherwise. It is a few hours of a busy table.
         const SPOOL_BYTES: u64 = 32 << 30;
-        let limit =
-            schema.settings.get("bytes_to_throw_insert").and_then(|text| text.parse().ok()).filter(|limit| *limit > 0);
+        let limit = schema.number_setting("bytes_to_throw_insert").filter(|limit| *limit > 0);
         Ok(Route {
             cluster: job.node.config().cluster(&table.cluster)?,
             table: table.table.clone(),
             outbox: table.outbox.clone(),
-            spool_limit: limit.unwrap_or(SPOOL_BYTES),
+            spool_limit: limit.map_or(SPOOL_BYTES, |bytes| bytes as u64),
             remote: None,
         })
     }

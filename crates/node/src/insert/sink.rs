@@ -141,7 +141,7 @@ impl Sink {
                 Store::Shards(scatter) => scatter.push(batch, block, chance).await?,
                 Store::Nowhere => {}
             }
-            if self.unseen_bytes >= VIEW_BLOCK_BYTES.min(self.job.node.memory.for_an_inserted_block(1))
+            if self.unseen_bytes >= VIEW_BLOCK_BYTES.min(self.job.node.memory.for_views())
                 || self.unseen.iter().map(RecordBatch::num_rows).sum::<usize>() >= VIEW_BLOCK_ROWS
             {
                 self.feed_views().await?;

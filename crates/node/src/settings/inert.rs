@@ -80,8 +80,14 @@ const FIXED_FOR_TABLES: &[(&str, &str)] = &[
     ("table_readonly", "0"),
 ];
 
-/// The table settings that are read, all of which are numbers.
-const NUMBERS_FOR_TABLES: &[&str] = &["index_granularity", "replicated_deduplication_window", "ttl_only_drop_parts"];
+/// The table settings that take only plain numbers. Sizes that merely tune the layout may be `10M`, and are then ignored.
+const NUMBERS_FOR_TABLES: &[&str] = &[
+    "index_granularity",
+    "replicated_deduplication_window",
+    "ttl_only_drop_parts",
+    "merge_with_ttl_timeout",
+    "bytes_to_throw_insert",
+];
 
 pub fn fixed_value(name: &str) -> Option<&'static str> {
     FIXED.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)

@@ -248,6 +248,41 @@ def test_a_replica_that_cannot_catch_up_does_not_deny_a_column_that_it_has_misse
     behind.start()
     with pytest.raises(QueryError, match="Code: 369"):
         behind.query(f"SELECT added FROM {t}")
+    for sql in (f"DESCRIBE {t}", f"SHOW CREATE {t}", f"SELECT name FROM system.columns WHERE table = '{t}'"):
+        client = behind.client()
+        assert "price" in client.query(sql) and f"missed an ALTER of table default.{t}" in client.notices
+    assert t in client.query("SHOW TABLES").split() and not client.notices
+
+
+def test_whatever_shows_a_definition_first_reads_the_alter_that_its_replica_missed(cluster, t):
+    ahead, behind = pair = cluster.nodes[:2]
+    statements = [
+        "DESCRIBE {0}",
+        "DESCRIBE (SELECT * FROM {0})",
+        "SHOW CREATE TABLE {0}",
+        "SHOW COLUMNS FROM {0}",
+        "SELECT name FROM system.columns WHERE table = '{0}'",
+        "SELECT create_table_query FROM system.tables WHERE name = '{0}'",
+        "SELECT expr FROM system.data_skipping_indices WHERE table = '{0}'",
+        "SELECT * FROM merge('^{0}$') FORMAT TSVWithNames",
+        "CREATE TEMPORARY TABLE copy AS {0} ENGINE = Memory; DESCRIBE copy",
+    ]
+    tables = {f"{t}_{index}": sql for index, sql in enumerate(statements)}
+    for table in tables:
+        create_replicated(pair, table)
+    behind.pause()
+    try:
+        for table in tables:
+            eventually(lambda: replica_state(ahead, table, "active_replicas"), "1")
+            ahead.query(f"ALTER TABLE {table} ADD COLUMN added UInt8, ADD INDEX i added TYPE minmax")
+        cluster.zookeeper.kill()
+    finally:
+        behind.resume()
+
+    def last_answer(script):
+        return [behind.query(sql, session_id=t) for sql in script.split(";")][-1]
+
+    assert [sql for table, sql in tables.items() if "added" not in last_answer(sql.format(table))] == []
 
 
 def test_idle_tables_and_reads_cost_zookeeper_nothing(cluster, t):

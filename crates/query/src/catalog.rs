@@ -80,6 +80,9 @@ pub struct DistributedSource {
 pub trait PartSource: Send + Sync {
     fn schema(&self) -> Arc<TableSchema>;
 
+    /// Brings [`Self::schema`] up to date if it can, for a statement that reads no rows.
+    async fn refresh_schema(&self, _context: &QueryContext) {}
+
     /// Pins parts that hold everything acknowledged before this call.
     async fn snapshot(&self, context: &QueryContext) -> Result<Snapshot>;
 }

@@ -8,6 +8,7 @@
 //! and after `DROP` has, it has a *grave*: a record that tells the next start to remove whatever is left of it.
 
 mod definition;
+mod freshness;
 mod lifecycle;
 mod mirror;
 mod relation;
@@ -22,6 +23,7 @@ use pando_types::{Result, error, fail};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 pub use self::definition::{Attachment, Database, Definition, Kind, Replica, decode, encode};
+pub use self::freshness::{refresh_definitions, refresh_schemas};
 pub use self::mirror::Mirror;
 pub use self::relation::{Backing, Distributed, MaterializedView, Relation};
 

@@ -162,7 +162,9 @@ impl Job {
         let fields = self.fields_of(query).await?;
         let Kind::MaterializedView { to, .. } = &view.kind else { return Ok(()) };
         let inner = view.inner_name().and_then(|inner| self.node.catalog.get(&inner).ok());
-        let target = to.as_ref().map(|to| self.node.catalog.get(to)).transpose()?.or(inner).map(|it| it.schema());
+        let target = to.as_ref().map(|to| self.node.catalog.get(to)).transpose()?.or(inner);
+        crate::catalog::refresh_definitions(target.as_slice(), &self.context.progress).await;
+        let target = target.map(|it| it.schema());
         match fields.iter().find(|field| target.as_deref().unwrap_or(&view.schema).column(&field.name).is_none()) {
             Some(Field { name, .. }) if !self.context.settings.get(ALLOW_BAD_VIEW) => fail!(
                 THERE_IS_NO_COLUMN,
@@ -183,7 +185,7 @@ impl Job {
             if crate::system::exists(&like) {
                 create.columns = column_defs(self.fields_of(&select_all(TableSource::Table(like))).await?);
             } else {
-                inherit(&mut create, self.create_statement_of(&*self.relation(&like)?)?)?;
+                inherit(&mut create, self.create_statement_of(&like).await?)?;
             }
         }
         if let Some(query) = create.query.as_ref().filter(|_| create.columns.is_empty()) {

@@ -124,6 +124,7 @@ impl Job {
             ("Merge", arguments) => {
                 let (database, pattern) = merge::arguments(&self.node, arguments, &self.context).await?;
                 let members = merge::members(&self.session, &database, &pattern, None)?;
+                crate::catalog::refresh_definitions(&members, &self.context.progress).await;
                 if schema.columns.is_empty() {
                     let columns =
                         define_columns(&column_defs(merge::common_fields(&members)), &*self.node.engine.expressions())?;

@@ -71,7 +71,7 @@ impl Job {
             Kind::Restore(backup) => self.restore(backup).await?.into(),
 
             Kind::Show(show) => Response::Rows(engine.select(&self.show_query(show)?, context).await?),
-            Kind::ShowCreateTable(name) => self.show_create_table(name)?.into(),
+            Kind::ShowCreateTable(name) => self.show_create_table(name).await?.into(),
             Kind::ShowCreateDatabase(name) => self.show_create_database(name)?.into(),
             Kind::Describe(source) => self.describe(source).await?.into(),
             Kind::ExistsTable(name) => show::answer(self.table_exists(name)?)?.into(),

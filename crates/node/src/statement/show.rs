@@ -1,5 +1,7 @@
 //! Statements that describe what there is.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use pando_sql::{CreateTable, Name, Query, Quoted, Show, ShowSubject, TableName, TableSource, parse_query};
 use pando_storage::Column;
@@ -7,7 +9,7 @@ use pando_types::Result;
 
 use super::create::select_all;
 use crate::Job;
-use crate::catalog::{Relation, State};
+use crate::catalog::{Relation, State, refresh_definitions};
 use crate::rows::{Rows, rows};
 use crate::schema::{column_def, create_statement};
 
@@ -28,8 +30,17 @@ impl State {
 }
 
 impl Job {
-    pub(super) fn create_statement_of(&self, relation: &Relation) -> Result<CreateTable> {
-        self.node.catalog.state().create_statement_of(relation)
+    /// The table that holds the rows of `relation`, with every acknowledged `ALTER` read.
+    pub(super) async fn current_holder(&self, relation: Arc<Relation>) -> Arc<Relation> {
+        let holder = self.node.holder(relation.clone()).unwrap_or(relation);
+        refresh_definitions(std::slice::from_ref(&holder), &self.context.progress).await;
+        holder
+    }
+
+    pub(super) async fn create_statement_of(&self, name: &TableName) -> Result<CreateTable> {
+        let relation = self.relation(name)?;
+        self.current_holder(relation.clone()).await;
+        self.node.catalog.state().create_statement_of(&relation)
     }
 
     /// `SHOW` is a query of a system table.
@@ -62,8 +73,8 @@ impl Job {
         parse_query(format!("SELECT {columns} FROM (SELECT * FROM {source}) {condition} ORDER BY {order} {limit}"))
     }
 
-    pub(super) fn show_create_table(&self, name: &TableName) -> Result<Rows> {
-        let create = self.create_statement_of(&*self.relation(name)?)?;
+    pub(super) async fn show_create_table(&self, name: &TableName) -> Result<Rows> {
+        let create = self.create_statement_of(name).await?;
         rows!([create], |create| { "statement": "String" = format!("{create:#}") })
     }
 
@@ -84,7 +95,7 @@ impl Job {
     pub(super) async fn describe(&self, source: &TableSource) -> Result<Rows> {
         let columns: Vec<Column> = match source {
             TableSource::Table(name) if let Ok(relation) = self.relation(name) => {
-                self.node.holder(relation.clone()).unwrap_or(relation).schema().columns.clone()
+                self.current_holder(relation).await.schema().columns.clone()
             }
             other => {
                 let fields = self.fields_of(&select_all(other.clone())).await?;

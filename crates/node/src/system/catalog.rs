@@ -1,12 +1,14 @@
 //! What the catalog holds.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use pando_sql::{ColumnDef, CreateTable, GroupBy};
 use pando_storage::TableSchema;
 use pando_types::{DataType, Result, Value};
 
-use super::TABLES;
 use super::parts::active_parts;
+use super::{TABLES, each_in};
 use crate::Session;
 use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
 use crate::rows::{Rows, rows};
@@ -33,7 +35,7 @@ struct Listed {
     engine: String,
     modified: u32,
     create: Option<CreateTable>,
-    schema: std::sync::Arc<TableSchema>,
+    schema: Arc<TableSchema>,
     views: Vec<pando_sql::TableName>,
     /// Rows, bytes and parts.
     size: Option<(u64, u64, usize)>,
@@ -50,7 +52,7 @@ fn size(relation: &Relation) -> Option<(u64, u64, usize)> {
     Some((parts.iter().map(|it| it.part.rows()).sum(), parts.iter().map(|it| it.part.bytes()).sum(), parts.len()))
 }
 
-pub fn tables(session: &Session) -> Result<Rows> {
+pub fn tables(session: &Session, relations: &[Arc<Relation>]) -> Result<Rows> {
     let (catalog, state) = (&session.node.catalog, session.node.catalog.state());
     let listed = |relation: &Relation| {
         let uuid = pando_types::text::parse_value(
@@ -79,8 +81,12 @@ pub fn tables(session: &Session) -> Result<Rows> {
         })
     });
     let temporary = session.state.lock().temporary.values().cloned().collect_vec();
-    let relations = [session.visible_tables(), temporary].concat();
-    let all = relations.iter().map(|relation| listed(relation)).chain(system).collect::<Result<Vec<_>>>()?;
+    let all = relations
+        .iter()
+        .chain(&temporary)
+        .map(|relation| listed(relation))
+        .chain(system)
+        .collect::<Result<Vec<_>>>()?;
     rows!(all, |table| {
         "database": "String" = table.database,
         "name": "String" = table.name,
@@ -134,9 +140,9 @@ impl Extent {
     }
 }
 
-pub fn columns(session: &Session) -> Result<Rows> {
+pub fn columns(_: &Session, relations: &[Arc<Relation>]) -> Result<Rows> {
     let mut all = Vec::new();
-    for relation in session.visible_tables() {
+    for relation in relations {
         let (schema, parts) =
             (relation.schema(), relation.table().map(|table| active_parts(table)).unwrap_or_default());
         let keys = [&schema.partition_key, &schema.sorting_key, primary_key(&schema), schema.sampling_key.as_slice()];
@@ -180,8 +186,8 @@ pub fn columns(session: &Session) -> Result<Rows> {
     })
 }
 
-pub fn indexes(session: &Session) -> Result<Rows> {
-    let all = session.each_of(|relation| relation.schema().indexes.iter().flat_map(index_def).collect_vec());
+pub fn indexes(_: &Session, relations: &[Arc<Relation>]) -> Result<Rows> {
+    let all = each_in(relations, |relation| relation.schema().indexes.iter().flat_map(index_def).collect_vec());
     rows!(all, |(relation, index)| {
         "database": "String" = relation.name.database,
         "table": "String" = relation.name.table,
@@ -194,8 +200,9 @@ pub fn indexes(session: &Session) -> Result<Rows> {
     })
 }
 
-pub fn projections(session: &Session) -> Result<Rows> {
-    let all = session.each_of(|relation| relation.schema().projections.iter().flat_map(projection_def).collect_vec());
+pub fn projections(_: &Session, relations: &[Arc<Relation>]) -> Result<Rows> {
+    let all =
+        each_in(relations, |relation| relation.schema().projections.iter().flat_map(projection_def).collect_vec());
     rows!(all, |(relation, projection)| {
         "database": "String" = relation.name.database,
         "table": "String" = relation.name.table,

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod cluster;
+mod definitions;
 pub mod information_schema;
 mod parts;
 mod server;
@@ -23,18 +24,19 @@ use crate::{Session, health, metrics};
 
 enum Reader {
     Plain(fn(&Session, &QueryContext) -> Result<Rows>),
+    Definitions(definitions::Describe),
     Waiting(for<'a> fn(&'a Session) -> BoxFuture<'a, Result<Table>>),
 }
 
-use Reader::{Plain, Waiting};
+use Reader::{Definitions, Plain, Waiting};
 
 const TABLES: &[(&str, Reader)] = &[
     ("aggregate_function_combinators", Plain(|_, _| vocabulary::combinators())),
     ("asynchronous_metrics", Plain(|session, _| metrics::server_table(&session.node))),
     ("cluster_health", Waiting(|session| health::table(session).boxed())),
     ("clusters", Plain(|session, _| cluster::clusters(&session.node))),
-    ("columns", Plain(|session, _| catalog::columns(session))),
-    ("data_skipping_indices", Plain(|session, _| catalog::indexes(session))),
+    ("columns", Definitions(catalog::columns)),
+    ("data_skipping_indices", Definitions(catalog::indexes)),
     ("data_type_families", Plain(|_, _| vocabulary::data_types())),
     ("databases", Plain(|session, _| catalog::databases(session))),
     ("detached_parts", Waiting(|session| parts::detached_parts(session).boxed())),
@@ -55,14 +57,14 @@ const TABLES: &[(&str, Reader)] = &[
     ("one", Plain(|_, _| server::one())),
     ("parts", Plain(|session, _| parts::parts(session))),
     ("processes", Plain(|session, _| server::processes(session))),
-    ("projections", Plain(|session, _| catalog::projections(session))),
+    ("projections", Definitions(catalog::projections)),
     ("query_log", Plain(|session, _| server::query_log(session))),
     ("replicas", Plain(|session, _| parts::replicas(session))),
     ("replication_queue", Plain(|session, _| parts::replication_queue(session))),
     ("settings", Plain(server::settings)),
     ("table_engines", Plain(|_, _| vocabulary::table_engines())),
     ("table_functions", Plain(|_, _| vocabulary::table_functions())),
-    ("tables", Plain(|session, _| catalog::tables(session))),
+    ("tables", Definitions(catalog::tables)),
     ("view_refreshes", Plain(|_, _| server::none("database view status exception"))),
     ("zookeeper", Waiting(|session| ready(zookeeper::table(session)).boxed())),
 ];
@@ -74,6 +76,7 @@ pub fn exists(name: &TableName) -> bool {
 pub async fn read(name: &str, session: &Session, context: &QueryContext) -> Result<Table> {
     match TABLES.iter().find(|(known, _)| *known == name) {
         Some((_, Plain(read))) => read(session, context).map(Rows::into_table),
+        Some((_, Definitions(describe))) => definitions::table(name, session, *describe),
         Some((_, Waiting(read))) => read(session).await,
         None => Err(error!(UNKNOWN_TABLE, "Table system.{name} does not exist")),
     }
@@ -88,10 +91,15 @@ impl Session {
 
     /// What `items` finds in each visible table, with that table.
     fn each_of<I: IntoIterator>(&self, items: impl Fn(&Relation) -> I) -> Vec<(Arc<Relation>, I::Item)> {
-        let with_table =
-            |relation: Arc<Relation>| items(&relation).into_iter().map(move |item| (relation.clone(), item));
-        self.visible_tables().into_iter().flat_map(with_table).collect()
+        each_in(&self.visible_tables(), items)
     }
+}
+
+fn each_in<I: IntoIterator>(
+    relations: &[Arc<Relation>],
+    items: impl Fn(&Relation) -> I,
+) -> Vec<(Arc<Relation>, I::Item)> {
+    relations.iter().flat_map(|relation| items(relation).into_iter().map(|item| (relation.clone(), item))).collect()
 }
 
 fn text_of(error: Option<&Error>) -> String {

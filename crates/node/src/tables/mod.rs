@@ -27,7 +27,7 @@ pub use self::arguments::{only_structure, text_argument};
 pub use self::elsewhere::{Elsewhere, arguments_naming_table};
 pub use self::memory::MemoryTable;
 pub use self::remote::Remote;
-use crate::catalog::{Backing, Relation, SYSTEM_DATABASE};
+use crate::catalog::{Backing, Relation, SYSTEM_DATABASE, refresh_definitions, refresh_schemas};
 use crate::settings::{self, FALLBACK_TO_STALE};
 use crate::system::information_schema;
 use crate::{Node, Session, system};
@@ -111,6 +111,7 @@ impl pando_query::Catalog for Scope {
             Backing::Null => Source::Rows(Arc::new(Vec::new())),
             Backing::Merge { database, pattern } => {
                 let members = merge::members(&self.session, database, pattern, Some(&relation.name))?;
+                refresh_definitions(&members, &context.progress).await;
                 let fields: Vec<_> = relation.schema().columns.iter().map(pando_storage::Column::field).collect();
                 return Ok(Table { name: Some(named.name.clone()), ..merge::table(&members, &fields)? });
             }
@@ -150,6 +151,7 @@ impl pando_query::Catalog for Scope {
             "merge" => {
                 let (database, pattern) = merge::arguments(node, arguments, context).await?;
                 let members = merge::members(&self.session, &database, &pattern, None)?;
+                refresh_definitions(&members, &context.progress).await;
                 merge::table(&members, &merge::common_fields(&members))
             }
             "null" => Ok(Table::of_batches(&only_structure(node, call, context).await?, Vec::new())),
@@ -199,6 +201,10 @@ struct Parts(Arc<pando_replication::Table>);
 impl PartSource for Parts {
     fn schema(&self) -> Arc<TableSchema> {
         self.0.schema()
+    }
+
+    async fn refresh_schema(&self, context: &QueryContext) {
+        refresh_schemas(vec![self.0.clone()], &context.progress).await;
     }
 
     async fn snapshot(&self, context: &QueryContext) -> Result<Snapshot> {

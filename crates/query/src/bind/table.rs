@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures::FutureExt;
 use pando_sql::{Query, TableName, TableRef, TableSource, With};
 use pando_storage::{Column, MergeRule};
 use pando_types::{DataType, Result, error, fail};
@@ -75,16 +76,18 @@ impl Binder {
     pub(super) fn pinned_table(&self, name: &TableName) -> Result<Table> {
         let (env, context) = (self.env()?, self.context()?);
         let mut table = env.wait_for(context.catalog.table(name, &context))?;
-        if let Source::Parts(parts) = &table.source
-            && env.reads_rows
+        let Source::Parts(parts) = &table.source else { return Ok(table) };
+        let (before, key) = (parts.schema(), table.name.clone().map(|name| (name.database, name.table)));
+        let current = if env.reads_rows {
+            env.wait_for(env.snapshot(key.as_ref(), parts)).map(|snapshot| snapshot.schema.columns.clone())
+        } else {
+            env.wait_for(parts.refresh_schema(&context).map(Ok)).map(|()| parts.schema().columns.clone())
+        };
+        // A failure is reported if the table is read here, which a subquery for the shards is not.
+        if let Ok(current) = current
+            && (before.columns == table.columns || before.columns != current)
         {
-            let (before, key) = (parts.schema(), table.name.clone().map(|name| (name.database, name.table)));
-            // A failure is reported if the table is read here, which a subquery for the shards is not.
-            if let Ok(snapshot) = env.wait_for(env.snapshot(key.as_ref(), parts))
-                && (before.columns == table.columns || before.columns != snapshot.schema.columns)
-            {
-                table.columns.clone_from(&snapshot.schema.columns);
-            }
+            table.columns = current;
         }
         Ok(table)
     }

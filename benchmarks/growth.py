@@ -195,8 +195,7 @@ def shards(cluster: Cluster, size: int) -> Figures:
     nodes, ask = cluster.nodes, cluster.nodes[0].client().query
     members = "".join(f"<node><host>{HOST}</host><port>{node.tcp_port}</port></node>" for node in nodes)
     for node in nodes:
-        node.configure("config.d/wide.xml", f"<remote_servers><wide>{members}</wide></remote_servers>")
-        node.query("SYSTEM RELOAD CONFIG")
+        node.reconfigure("config.d/wide.xml", f"<remote_servers><wide>{members}</wide></remote_servers>")
     ask(f"CREATE TABLE local ON CLUSTER wide {COLUMNS} ORDER BY id")
     ask("CREATE TABLE t ON CLUSTER wide AS local ENGINE = Distributed(wide, default, local, cityHash64(id))")
     ask(f"INSERT INTO t {ROWS.format(first=0, part=0, count=1000 * size)}")

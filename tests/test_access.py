@@ -174,10 +174,9 @@ def test_a_change_to_a_user_reaches_the_sessions_that_are_open(nodes):
 
     def define(own="", profile="", password=PASSWORD):
         user = f"<changing><password>{password}</password><profile>changing</profile>{own}</changing>"
-        node.configure(
+        node.reconfigure(
             "users.d/changing.xml", f"<profiles><changing>{profile}</changing></profiles><users>{user}</users>"
         )
-        node.query("SYSTEM RELOAD CONFIG")
 
     define()
     native = clickhouse_driver.Client(HOST, node.tcp_port, user="changing", password=PASSWORD)

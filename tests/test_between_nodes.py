@@ -65,8 +65,7 @@ def nodes():
 
 def define_cluster(node, name, port, replica="", cluster=""):
     member = f"<node><host>{HOST}</host><port>{port}</port>{replica}</node>"
-    node.configure(f"config.d/{name}.xml", f"<remote_servers><{name}>{cluster}{member}</{name}></remote_servers>")
-    node.query("SYSTEM RELOAD CONFIG")
+    node.reconfigure(f"config.d/{name}.xml", f"<remote_servers><{name}>{cluster}{member}</{name}></remote_servers>")
 
 
 def link(here, there, t, port, **entry):
@@ -110,8 +109,7 @@ def test_a_secret_lets_a_query_run_as_its_own_user_and_is_never_sent(nodes, t):
     define_cluster(there, t, there.tcp_port, cluster="<secret>open-sesame</secret>")
     round_trip(here, t)
     assert count(here, f"{t}_far", user="viewer", password="viewer-password") == 1
-    here.configure("users.d/local.xml", "<users><only_here><password/></only_here></users>")
-    here.query("SYSTEM RELOAD CONFIG")
+    here.reconfigure("users.d/local.xml", "<users><only_here><password/></only_here></users>")
     with pytest.raises(QueryError, match="only_here: Authentication failed"):
         count(here, f"{t}_far", user="only_here")
     assert b"open-sesame" not in tap.sent

@@ -1,16 +1,14 @@
 """ON CLUSTER through failures, and a node that gets its catalog back."""
 
-import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.cluster import Cluster, QueryError, eventually
+from harness.cluster import FAILURES, Cluster, QueryError, eventually
 from harness.tables import COLUMNS, count, create_sharded, insert_rows, znodes
 
 PLAIN = "(id UInt32) ENGINE = MergeTree ORDER BY id"
-FAILURES = (QueryError, OSError, http.client.HTTPException)
 
 
 def everywhere(cluster, sql):
@@ -20,8 +18,7 @@ def everywhere(cluster, sql):
 def test_every_kind_of_statement_runs_on_cluster(cluster, t):
     node = cluster.nodes[0]
     for each in cluster.nodes:
-        each.configure("config.d/cluster.xml", "<macros><cluster>main</cluster></macros>")
-        each.query("SYSTEM RELOAD CONFIG")
+        each.reconfigure("config.d/cluster.xml", "<macros><cluster>main</cluster></macros>")
     node.query(f"CREATE DATABASE {t} ON CLUSTER '{{cluster}}'")
     for sql in [
         f"CREATE TABLE a @ {COLUMNS} ENGINE = ReplicatedMergeTree PARTITION BY id % 2 ORDER BY id",

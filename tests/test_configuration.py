@@ -16,12 +16,11 @@ def node():
 
 
 def add_user(node, name, user="", profile=""):
-    node.configure(
+    node.reconfigure(
         f"users.d/{name}.xml",
         f"<profiles><{name}>{profile}</{name}></profiles>"
         f"<users><{name}><password>pw</password><profile>{name}</profile>{user}</{name}></users>",
     )
-    node.query("SYSTEM RELOAD CONFIG")
     return {"user": name, "password": "pw"}
 
 

@@ -108,10 +108,9 @@ def test_queries_stay_right_after_a_shard_is_added(cluster, t):
     for size in (2, 3):
         members = [f"<node><host>{HOST}</host><port>{each.tcp_port}</port></node>" for each in cluster.nodes[:size]]
         for each in cluster.nodes:
-            each.configure(
+            each.reconfigure(
                 "config.d/growing.xml", f"<remote_servers><growing>{''.join(members)}</growing></remote_servers>"
             )
-            each.query("SYSTEM RELOAD CONFIG")
         engine = f"Distributed(growing, default, {t}, id)"
         node.query(f"CREATE TABLE IF NOT EXISTS {t}_all ON CLUSTER wide AS {t} ENGINE = {engine}")
         node.query(f"INSERT INTO {t}_all SELECT number FROM numbers(6)")

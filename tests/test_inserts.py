@@ -1,6 +1,5 @@
 """Which rows an insert stores: defaults, views, retries and the spool."""
 
-import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +9,6 @@ import pytest
 
 from harness.cluster import HOST, QueryError, eventually
 from harness.tables import COLUMNS, count, create_replicated, create_sharded, insert_rows, parts, replicated_engine
-
-FAILURES = (QueryError, OSError, http.client.HTTPException)
 
 
 def counting_view(node, t, cluster="pair"):
@@ -171,10 +168,9 @@ def test_rows_for_a_shard_that_is_down_come_with_a_notice_or_on_request_an_error
     sender, target = cluster.nodes[0], cluster.nodes[2]
     create_sharded(sender, t, "weighted", replicated=False)
     target.kill()
-    link = sender.client().link
-    link.request("POST", "/", f"INSERT INTO {t}_all (id) VALUES (10)")
-    reply = link.getresponse()
-    assert reply.status == 200 and any("shard 2" in value for _, value in reply.getheaders())
+    client = sender.client()
+    client.query(f"INSERT INTO {t}_all (id) VALUES (10)")
+    assert "shard 2" in client.notices
     with pytest.raises(QueryError, match="Shard 2"):
         sender.query(f"INSERT INTO {t}_all (id) VALUES (11)", distributed_foreground_insert=1)
 

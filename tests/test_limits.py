@@ -32,8 +32,7 @@ def node():
 @contextlib.contextmanager
 def configured(node, **elements):
     def load(xml):
-        node.configure("config.d/limits.xml", xml)
-        node.query("SYSTEM RELOAD CONFIG")
+        node.reconfigure("config.d/limits.xml", xml)
 
     # The server may have seen the file already, and refuse the statement for that very reason.
     with contextlib.suppress(QueryError):

@@ -27,8 +27,8 @@ def test_rows_for_a_replica_that_was_taken_out_are_given_up_only_on_purpose(clus
 
     def list_replicas(*nodes):
         replicas = "".join(f"<replica><host>{HOST}</host><port>{node.tcp_port}</port></replica>" for node in nodes)
-        sender.configure(f"config.d/{t}.xml", f"<remote_servers><{t}><shard>{replicas}</shard></{t}></remote_servers>")
-        sender.query("SYSTEM RELOAD CONFIG")
+        servers = f"<remote_servers><{t}><shard>{replicas}</shard></{t}></remote_servers>"
+        sender.reconfigure(f"config.d/{t}.xml", servers)
 
     list_replicas(sender, gone)
     gone.kill()

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import http.client
 import itertools
 import random
 import re
 import threading
 from collections.abc import Callable
 
-from harness.cluster import Node, QueryError
+from harness.cluster import FAILURES, Node
 from harness.faults.history import DELETED_ROWS, NEVER, ROWS, History, Insert, Mutation, Note, Read, Seen
 from harness.faults.site import Site
 from harness.tables import replicated_engine
 
-FAILURES = (QueryError, OSError, http.client.HTTPException)
 COLUMNS = "(batch UInt32, bit UInt32, note String, marks UInt32, padding String)"
 PATIENCE = 8  # seconds, after which a client hangs up
 LOST_REPLIES = 0.2  # the share of inserts that are sent again after a success, as if a proxy had lost the reply

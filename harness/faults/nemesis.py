@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from harness.cluster import Node, eventually
-from harness.faults.clients import FAILURES, Clients
+from harness.cluster import FAILURES, Node, eventually
+from harness.faults.clients import Clients
 from harness.faults.history import Note
 from harness.faults.site import DISK_BYTES, Machine
 

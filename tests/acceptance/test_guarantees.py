@@ -1,6 +1,5 @@
 """What Pando promises under default settings and ClickHouse does not. ClickHouse 18.16 fails these."""
 
-import http.client
 import itertools
 import random
 import threading
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.cluster import QueryError, eventually
+from harness.cluster import FAILURES, QueryError, eventually
 from harness.tables import (
     count,
     create_replicated,
@@ -20,8 +19,6 @@ from harness.tables import (
     replica_state,
     stored,
 )
-
-FAILURES = (QueryError, OSError, http.client.HTTPException)
 
 
 def test_an_acknowledged_insert_is_visible_through_every_node(cluster, t):

@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use pando_types::Result;
 
 use crate::index::{PartIndex, Trust};
-use crate::read::Snapshot as PartList;
-use crate::{CompiledSchema, Morsel, Predicate, SnapshotPart};
+use crate::{CompiledSchema, Morsel, Predicate, SnapshotPart, read};
 
 /// Holding it keeps its parts on disk. Clones share the parts, and what has been worked out about them.
 #[derive(Clone)]
@@ -16,7 +15,7 @@ pub struct Snapshot {
 }
 
 struct Shared {
-    all: PartList,
+    parts: Vec<SnapshotPart>,
     stored_rows: OnceLock<u64>,
     index: OnceLock<Result<PartIndex>>,
 }
@@ -24,33 +23,26 @@ struct Shared {
 impl Snapshot {
     /// `parts` come oldest first within each partition.
     pub fn new(schema: Arc<CompiledSchema>, parts: Vec<SnapshotPart>) -> Self {
-        let all = PartList { schema: schema.clone(), parts };
-        Self { schema, shared: Arc::new(Shared { all, stored_rows: OnceLock::new(), index: OnceLock::new() }) }
+        Self { schema, shared: Arc::new(Shared { parts, stored_rows: OnceLock::new(), index: OnceLock::new() }) }
     }
 
     pub fn parts(&self) -> &[SnapshotPart] {
-        &self.shared.all.parts
-    }
-
-    /// The number of rows, unless a pending mutation may delete some.
-    pub fn rows(&self) -> Option<u64> {
-        self.shared.all.rows()
+        &self.shared.parts
     }
 
     pub fn estimated_rows(&self) -> u64 {
-        *self.shared.stored_rows.get_or_init(|| self.shared.all.estimated_rows())
+        *self.shared.stored_rows.get_or_init(|| self.parts().iter().map(|part| part.part.rows()).sum())
     }
 
     /// Morsels that hold every row for which `predicate` is true. They come part by part, each part's in key order.
     /// With `merged` (`FINAL`), they give what a merge of the whole table would leave.
     pub fn plan(&self, predicate: &Predicate, merged: bool) -> Result<Vec<Morsel>> {
-        let Shared { all, index, .. } = &*self.shared;
-        if predicate.is_anything() || !PartIndex::is_worthwhile(all.parts.len()) {
-            return all.plan(predicate, merged);
+        let (Shared { parts, index, .. }, merged) = (&*self.shared, merged && !self.schema.engine.keeps_all());
+        if predicate.is_anything() || !PartIndex::is_worthwhile(parts.len()) {
+            return read::plan(&self.schema, parts.iter(), predicate, merged);
         }
-        let index = index.get_or_init(|| PartIndex::new(&self.schema, &all.parts)).as_ref().map_err(Clone::clone)?;
-        let trust = if merged && !self.schema.engine.keeps_all() { Trust::SortingKey } else { Trust::Everything };
-        let parts = index.candidates(predicate, trust).into_iter().map(|place| all.parts[place].clone()).collect();
-        PartList { schema: self.schema.clone(), parts }.plan(predicate, merged)
+        let index = index.get_or_init(|| PartIndex::new(&self.schema, parts)).as_ref().map_err(Clone::clone)?;
+        let candidates = index.candidates(predicate, if merged { Trust::SortingKey } else { Trust::Everything });
+        read::plan(&self.schema, candidates.into_iter().map(|place| &parts[place]), predicate, merged)
     }
 }

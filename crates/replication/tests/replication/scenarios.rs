@@ -117,7 +117,7 @@ fn a_retry_is_not_dropped_for_a_part_that_nobody_holds() {
         world.restart(1, 1).await.unwrap();
         assert_eq!(insert(world, 1, Insert::with_token(&[1])).await.unwrap_err().code, ErrorCode::NO_REPLICA_HAS_PART);
         assert_eq!(ids(world, 1).await.unwrap_err().code, ErrorCode::NO_REPLICA_HAS_PART);
-        assert_eq!(world.table(1).snapshot(Freshness::StaleIfNeedBe).await.unwrap().rows(), Some(0));
+        assert_eq!(world.table(1).snapshot(Freshness::StaleIfNeedBe).await.unwrap().estimated_rows(), 0);
 
         settle().await;
         world.table(1).drop_replica("r0").await.unwrap();
@@ -221,7 +221,7 @@ fn queries_share_a_snapshot_which_keeps_parts_on_disk_only_while_one_holds_it() 
         world.table(1).drop_parts(None, &Selection::Partition("0".into())).await.unwrap();
         assert_eq!(ids(world, 0).await.unwrap(), [1]);
         settle().await;
-        assert_eq!((first.rows(), files()), (Some(2), 2));
+        assert_eq!((first.estimated_rows(), files()), (2, 2));
         drop(first);
         world.table(1).drop_parts(None, &Selection::All).await.unwrap();
         settle().await;

@@ -83,7 +83,7 @@ impl Mutation {
         Ok(self.plan(expressions)?.can_fail())
     }
 
-    pub fn may_delete(&self) -> bool {
+    pub(crate) fn may_delete(&self) -> bool {
         self.commands.iter().any(|command| matches!(command, Command::Delete { .. } | Command::MaterializeTtl))
     }
 

@@ -1,4 +1,4 @@
-//! What a query reads: a snapshot of a table, cut into morsels that threads take as they come free.
+//! What a query reads: some parts of a table, cut into morsels that threads take as they come free.
 
 mod span;
 
@@ -20,14 +20,6 @@ use crate::{CompiledSchema, Mutation, Part, Predicate, bits};
 /// About how many rows `FINAL` merges at a time.
 const FINAL_ROWS: usize = 65_536;
 
-/// A table at one moment. Holding it keeps its parts on disk.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub schema: Arc<CompiledSchema>,
-    /// Oldest first within each partition.
-    pub parts: Vec<SnapshotPart>,
-}
-
 #[derive(Clone, Debug)]
 pub struct SnapshotPart {
     pub part: Arc<Part>,
@@ -36,61 +28,49 @@ pub struct SnapshotPart {
     pub mutations: Vec<Arc<Mutation>>,
 }
 
-impl Snapshot {
-    /// The number of rows, unless a pending mutation may delete some.
-    pub fn rows(&self) -> Option<u64> {
-        let is_exact = self.parts.iter().flat_map(|part| &part.mutations).all(|mutation| !mutation.may_delete());
-        is_exact.then(|| self.estimated_rows())
+/// [`Snapshot::plan`](crate::Snapshot::plan) for these parts. `merged` is only for an engine that reduces rows.
+pub(crate) fn plan<'a>(
+    schema: &Arc<CompiledSchema>,
+    parts: impl Iterator<Item = &'a SnapshotPart>,
+    predicate: &Predicate,
+    merged: bool,
+) -> Result<Vec<Morsel>> {
+    let sources: Vec<_> = parts.map(|part| Source::new(schema, part.clone(), merged)).try_collect()?;
+    if merged {
+        return plan_merged(schema, predicate, sources);
     }
-
-    pub fn estimated_rows(&self) -> u64 {
-        self.parts.iter().map(|part| part.part.rows()).sum()
+    let mut morsels = Vec::new();
+    for source in &sources {
+        let wanted = index::prune(source, predicate, Trust::Everything)?;
+        morsels.extend(
+            Span::covering(source, wanted.into_iter().positions(|wanted| wanted))
+                .into_iter()
+                .map(|span| Morsel(Unit::Span(span))),
+        );
     }
+    Ok(morsels)
+}
 
-    /// Morsels that hold every row for which `predicate` is true. They come part by part, each part's in key order.
-    /// With `merged` (`FINAL`), they give what a merge of the whole table would leave.
-    pub fn plan(&self, predicate: &Predicate, merged: bool) -> Result<Vec<Morsel>> {
-        let merged = merged && !self.schema.engine.keeps_all();
-        let sources: Vec<_> =
-            self.parts.iter().map(|part| Source::new(&self.schema, part.clone(), merged)).try_collect()?;
-        if merged {
-            return self.plan_merged(predicate, sources);
-        }
-        let mut morsels = Vec::new();
-        for source in &sources {
-            let wanted = index::prune(source, predicate, Trust::Everything)?;
-            morsels.extend(
-                Span::covering(source, wanted.into_iter().positions(|wanted| wanted))
-                    .into_iter()
-                    .map(|span| Morsel(Unit::Span(span))),
-            );
-        }
-        Ok(morsels)
-    }
-
-    fn plan_merged(&self, predicate: &Predicate, sources: Vec<Arc<Source>>) -> Result<Vec<Morsel>> {
-        let schema = &self.schema;
-        // A row that fails the filter may still replace one that passes, so only the key can rule rows out beforehand.
-        let by_key = |source: Arc<Source>| {
-            index::prune(&source, predicate, Trust::SortingKey).map(|wanted| (source, Some(wanted)))
+fn plan_merged(schema: &Arc<CompiledSchema>, predicate: &Predicate, sources: Vec<Arc<Source>>) -> Result<Vec<Morsel>> {
+    // A row that fails the filter may still replace one that passes, so only the key can rule rows out beforehand.
+    let by_key =
+        |source: Arc<Source>| index::prune(&source, predicate, Trust::SortingKey).map(|wanted| (source, Some(wanted)));
+    let mut sources: Vec<_> = sources.into_iter().map(by_key).try_collect()?;
+    sources.sort_by(|(a, _), (b, _)| a.part.partition_id().cmp(b.part.partition_id()));
+    let apart = schema.partition_key.iter().all(|member| index::follows_from_sorting_key(schema, member));
+    let sets = sources.chunk_by(|(a, _), (b, _)| !apart || a.part.partition_id() == b.part.partition_id());
+    let mut slices = sets.flat_map(|set| slices::plan(schema, set, Cuts::BetweenKeys, FINAL_ROWS)).collect_vec();
+    if schema.engine.only_picks_rows() {
+        // Afterwards, a slice none of whose rows can pass has nothing to give.
+        let passing = |(source, _): &(Arc<Source>, _)| {
+            Ok((Arc::as_ptr(source), index::prune(source, predicate, Trust::Everything)?))
         };
-        let mut sources: Vec<_> = sources.into_iter().map(by_key).try_collect()?;
-        sources.sort_by(|(a, _), (b, _)| a.part.partition_id().cmp(b.part.partition_id()));
-        let apart = schema.partition_key.iter().all(|member| index::follows_from_sorting_key(schema, member));
-        let sets = sources.chunk_by(|(a, _), (b, _)| !apart || a.part.partition_id() == b.part.partition_id());
-        let mut slices = sets.flat_map(|set| slices::plan(schema, set, Cuts::BetweenKeys, FINAL_ROWS)).collect_vec();
-        if schema.engine.only_picks_rows() {
-            // Afterwards, a slice none of whose rows can pass has nothing to give.
-            let passing = |(source, _): &(Arc<Source>, _)| {
-                Ok((Arc::as_ptr(source), index::prune(source, predicate, Trust::Everything)?))
-            };
-            let passing: foldhash::HashMap<_, _> = sources.iter().map(passing).collect::<Result<_>>()?;
-            slices.retain(|slice| {
-                slice.spans().any(|span| passing[&Arc::as_ptr(&span.source)][span.granules.clone()].contains(&true))
-            });
-        }
-        Ok(slices.into_iter().map(|slice| Morsel(Unit::Merged(Arc::new(slice)))).collect())
+        let passing: foldhash::HashMap<_, _> = sources.iter().map(passing).collect::<Result<_>>()?;
+        slices.retain(|slice| {
+            slice.spans().any(|span| passing[&Arc::as_ptr(&span.source)][span.granules.clone()].contains(&true))
+        });
     }
+    Ok(slices.into_iter().map(|slice| Morsel(Unit::Merged(Arc::new(slice)))).collect())
 }
 
 /// Some tens of thousands of rows, in key order.

@@ -24,7 +24,7 @@ fn assert_before_and_after_rewriting(table: &mut Table, expected: &[Row]) {
     assert_same_rows(&table.rows(), expected);
     table.rewrite();
     assert_same_rows(&table.rows(), expected);
-    assert_eq!(table.snapshot().rows(), Some(expected.len() as u64));
+    assert_eq!(table.snapshot().estimated_rows(), expected.len() as u64);
 }
 
 #[test]
@@ -43,7 +43,6 @@ fn mutations_apply_in_order_to_both_layouts_of_a_large_part() {
         // The second deletion empties a block, and would divide by zero if it saw the rows of the first.
         table.log_mutation(0, delete("k % 3 = 0"));
         table.log_mutation(0, delete("k / k * k < 66000"));
-        assert_eq!(table.snapshot().rows(), None);
         let left = (66_000..200_000).filter(|k| k % 3 > 0).map(swapped).collect_vec();
         assert_before_and_after_rewriting(&mut table, &left);
         table.merge(&MergeOptions::default());

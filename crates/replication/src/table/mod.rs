@@ -211,7 +211,7 @@ impl Table {
         });
     }
 
-    /// Waits a few seconds, if need be, for the table to take writes. After that its schema is current too.
+    /// Waits a few seconds, if need be, for the table to take writes.
     pub async fn writable(&self) -> Result<()> {
         let starting = starting(&self.config.name);
         let lasting = |obstacle: &Error| {

@@ -86,7 +86,8 @@ impl Drop for Reservation {
 impl Table {
     /// Starts an insert. One block of it may reach at most `max_partitions`; 0 sets no limit.
     pub async fn stage(self: &Arc<Self>, max_partitions: usize) -> Result<Staging> {
-        self.writable().await?;
+        // Under an old schema, the values of a column that was added since would be skipped as unknown.
+        self.prepare_to_write().await?;
         Ok(Staging::new(self.clone(), self.compiled(&self.schema())?, max_partitions))
     }
 

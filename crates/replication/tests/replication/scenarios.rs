@@ -57,6 +57,17 @@ fn equal_rows_are_stored_again_after_an_answer_and_once_without_one() {
 }
 
 #[test]
+fn an_insert_starts_with_the_column_that_its_replica_has_not_heard_of() {
+    with_a_pair(async |world| {
+        world.cut_one_way(COORDINATOR, 1);
+        world.cut_one_way(0, 1);
+        client::add_column(world.table(0), None).await.unwrap();
+        assert_eq!(world.table(1).schema().columns, client::schema().columns);
+        assert_eq!(world.table(1).stage(0).await.unwrap().schema().columns, world.table(0).schema().columns);
+    });
+}
+
+#[test]
 fn an_answer_outlives_its_initiator_and_a_waiting_client_pairs_with_nothing() {
     with_a_pair(async |world| {
         insert(world, 0, Insert::of(&[1])).await.unwrap();

@@ -26,3 +26,7 @@ SELECT now() - now(), today() - yesterday(), toTypeName(now64()), toTypeName(now
 !SELECT toDateTime(0, 'Nowhere/City');
 SELECT addMonths(at, -1), subtractYears(at, 2) FROM (SELECT materialize(toDateTime64('9999-12-31 23:00:00', 0, 'UTC'))::DateTime64(0, 'Asia/Tokyo') AS at);
 SELECT formatDateTime(toDateTime64('9999-12-31 23:00:00', 0, 'UTC'), '%Y %C %y %m %d %H', 'Asia/Tokyo');
+CREATE TABLE western (at DateTime('America/New_York')) ENGINE = MergeTree PARTITION BY toYYYYMM(at) ORDER BY at;
+INSERT INTO western SELECT if(number > 0, addMonths(toDateTime('2024-01-15 12:00:00', 'UTC'), number), toDateTime(0, 'UTC')) FROM numbers(20);
+SELECT toDate(at), count() FROM western WHERE toDate(at) IN ('1970-01-01', '2024-06-15') GROUP BY 1 ORDER BY 1;
+SELECT toDateTime(toDate(number), 'Asia/Tokyo'), toDateTime(toDate(number), 'America/New_York') FROM numbers(3);

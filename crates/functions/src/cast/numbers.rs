@@ -47,6 +47,10 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
         T::Date if matches!(from, T::DateTime(_)) && zone.is_utc() => {
             each(|time: u32| (time / SECONDS_PER_DAY as u32) as u16)
         }
+        // West of UTC, the first hours of `DateTime` lie before the first `Date`.
+        T::Date if matches!(from, T::DateTime(_)) => {
+            via_i64(from, to, move |time| (zone.to_local(time) / SECONDS_PER_DAY).max(0))
+        }
         T::Date | T::Date32 if from.is_time() => {
             via_i64(from, to, move |time| zone.to_local(time.div_euclid(ticks)).div_euclid(SECONDS_PER_DAY))
         }
@@ -57,6 +61,11 @@ pub(super) fn between(from: &DataType, to: &DataType, zone: TimeZone) -> Cast {
                 if number > last { zone.to_local(number.min(latest)) / SECONDS_PER_DAY } else { number }
             };
             via_i64(from, to, move |number| day(number).clamp(first, last))
+        }
+        // East of UTC, the first `Date` begins before the first `DateTime`.
+        T::DateTime(_) if *from == T::Date => {
+            let first_day = i64::from(zone.start_of_day(0) < 0);
+            via_i64(from, to, move |day| zone.start_of_day(day.max(first_day)))
         }
         _ if to.is_time() && from.is_date() => {
             let ticks = 10i64.pow(to.scale().into());

@@ -59,7 +59,11 @@ impl ValueRange {
     pub fn through(&self, RisingFunction(function): &RisingFunction) -> Self {
         let map = |bound| function(value_at(bound)?).filter(|result| !result.is_null());
         match &self.ends {
-            Some((low, high)) => Self::closed(map(low), map(high), true),
+            Some((low, high)) => match (map(low), map(high)) {
+                // The function does not rise here after all, and a range that holds nothing would hide every row.
+                (Some(low), Some(high)) if low > high => Self::UNKNOWN,
+                (low, high) => Self::closed(low, high, true),
+            },
             None => Self::UNKNOWN,
         }
     }

@@ -19,7 +19,7 @@ pub mod protocol;
 
 pub use blocking::{BodyReader, ByteStream, read_ahead, read_on_thread};
 pub use format::Format;
-pub use input::{Decoder, Evaluate, InputBlock, InputColumn, declared_fields, decode};
+pub use input::{Decoder, Evaluate, InputBlock, InputColumn, declared_fields, decode, decode_small};
 pub use limits::Limits;
 pub use options::{Options, SETTINGS};
 pub use output::{Encoder, Epilogue};

@@ -9,7 +9,7 @@ use crate::columns::{self, Datum};
 use crate::kernel::{Argument, Call, Kernel};
 use crate::{Cast, registry};
 
-/// How many rows are looked at to tell whether a column repeats itself enough to compute only its distinct strings.
+/// The most rows that are looked at to tell whether a column repeats itself enough to compute only its distinct strings.
 const SAMPLE_ROWS: usize = 1024;
 
 pub struct Function {
@@ -186,10 +186,11 @@ fn dictionary_of(strings: &BinaryViewArray) -> Option<(Vec<u32>, Vec<u32>)> {
     if strings.len() < 2 * SAMPLE_ROWS || strings.null_count() > 0 {
         return None;
     }
-    let (mut known, mut firsts) = (HashMap::with_capacity(SAMPLE_ROWS), Vec::new());
+    let sample = SAMPLE_ROWS.min(strings.len() / 32);
+    let (mut known, mut firsts) = (HashMap::with_capacity(sample), Vec::new());
     let mut codes = Vec::with_capacity(strings.len());
     for (row, view) in strings.views().iter().enumerate() {
-        if row == SAMPLE_ROWS && firsts.len() > SAMPLE_ROWS * 7 / 8 {
+        if row == sample && firsts.len() > sample * 7 / 8 {
             return None;
         }
         codes.push(*known.entry(*view).or_insert_with(|| {

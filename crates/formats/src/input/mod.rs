@@ -111,6 +111,15 @@ pub fn declared_fields(format: Format, mut input: impl BufRead) -> Result<Option
     })
 }
 
+/// Decodes a few kilobytes on the spot, which takes less than a trip to another thread. `None` leaves errors, expressions
+/// among `VALUES`, and formats that may be compressed to [`decode`].
+pub fn decode_small(format: Format, fields: &[Field], options: &Options, bytes: &[u8]) -> Option<Vec<InputBlock>> {
+    if matches!(format.family, Family::Arrow { .. } | Family::Parquet) {
+        return None;
+    }
+    Decoder::new(format, fields, options, bytes, None).and_then(Iterator::collect).ok()
+}
+
 /// Runs a [`Decoder`] over `body` on a blocking thread.
 pub fn decode(
     format: Format,

@@ -1,12 +1,14 @@
 //! Measuring, cutting and building strings. They are bytes, except in the functions named `…UTF8`.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray};
-use pando_types::kernels::{VIEW_PADDING, append_first, append_row};
+use pando_types::kernels::{VIEW_PADDING, append_first, append_row, total_length};
 use pando_types::{DataType, Result, error, fail};
 
 use super::arrays;
 use super::lists::{is_array, is_map};
-use crate::columns::{self, Datum, Joined, Number, bits_array, build_strings, cut_strings};
+use crate::columns::{self, Datum, INLINE_BYTES, Joined, Number, bits_array, build_strings, cut_strings};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 
@@ -30,7 +32,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("upperUTF8", rewriting(|text, out| recase(text, u8::to_ascii_uppercase, str::to_uppercase, out)));
     all.add("reverse", |call| match call.types().next() {
         Some(DataType::Array(_)) => arrays::reverse(call),
-        _ => call.expect(&[DataType::is_string]).map(|()| Kernel::of_text(call.ty(0).clone(), reversed)),
+        _ => call.expect(&[DataType::is_string]).map(|()| Kernel::new(call.ty(0).clone(), reverse).costly()),
     });
     all.add("trimLeft ltrim", |call| trim(call, true, false));
     all.add("trimRight rtrim", |call| trim(call, false, true));
@@ -77,6 +79,19 @@ pub(super) fn rewriting(
             Ok(())
         })
     })
+}
+
+fn reverse(args: &[Datum], _: usize) -> Result<ArrayRef> {
+    let strings = args[0].array.as_binary_view();
+    if total_length(strings, INLINE_BYTES as u32) > 0 {
+        return Joined::map(strings, &reversed);
+    }
+    let backwards =
+        |view: u128| (view >> 32).swap_bytes().unbounded_shr(128 - 8 * view as u32) << 32 | u128::from(view as u32);
+    // SAFETY: each view keeps its length, holds as many bytes, and then has zeros.
+    Ok(Arc::new(unsafe {
+        BinaryViewArray::new_unchecked(columns::map(strings.views(), backwards).into(), Vec::new(), None)
+    }))
 }
 
 /// The whole text backwards has each string backwards, and the last string first.

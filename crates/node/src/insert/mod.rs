@@ -65,6 +65,8 @@ settings! {
 
 /// The first bytes of an insert, which seed the random functions of its sharding key.
 const SEED_BYTES: usize = 16 << 10;
+/// How many chunks of a larger body are received while the earlier ones are decoded.
+const CHUNKS_AHEAD: usize = 4;
 
 /// An `INSERT` that waits for its rows.
 pub struct Insertion {
@@ -162,10 +164,19 @@ impl Insertion {
             let sent = Arc::new(Mutex::new(self.digest_of_statement()));
             let hashed = sent.clone();
             let body = stream::iter(start).map(Ok).chain(body).inspect_ok(move |chunk| hashed.lock().update(chunk));
-            let body = if is_large { pando_formats::read_ahead(body.boxed(), 4) } else { body.boxed() };
+            let body = if is_large { pando_formats::read_ahead(body.boxed(), CHUNKS_AHEAD) } else { body.boxed() };
 
             let options = Options::new(&job.context.settings, job.context.zone)?.with_limits(job.node.input_limits());
-            let blocks = pando_formats::decode(format, self.fields.clone(), options, body, Some(evaluator(&job)));
+            let blocks = match (!is_large)
+                .then(|| pando_formats::decode_small(format, &self.fields, &options, &first))
+                .flatten()
+            {
+                Some(blocks) => {
+                    sent.lock().update(&first);
+                    stream::iter(blocks).map(Ok).boxed()
+                }
+                None => pando_formats::decode(format, self.fields.clone(), options, body, Some(evaluator(&job))),
+            };
             self.store(blocks, Chance::Position { seed: Some(seed), next: 0 }, move || sent.lock().digest128()).await
         };
         job.supervise(Box::pin(load)).await

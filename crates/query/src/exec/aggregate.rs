@@ -320,7 +320,8 @@ pub(super) async fn run(
     match keys.as_slice() {
         [only] if halves::suits(&only.ty) && is_only_a_key(only) && top.is_none() => {
             let spec = Spec::new(&[(); 2].map(|()| env.ids.slot(DataType::UInt64)), calls)?;
-            Ok(lanes::map(group(lanes::map(inputs, halves::split_first), spec, None, env).await?, halves::join_first))
+            let groups = group(lanes::map(inputs, halves::split_first), spec, None, env).await?;
+            Ok(lanes::map(groups, |batch| Ok(halves::join_first(batch))))
         }
         _ => group(inputs, Spec::new(&keys, calls)?, top, env).await,
     }

@@ -7,7 +7,7 @@ use arrow::array::BinaryViewArray;
 use arrow::buffer::{BooleanBuffer, Buffer};
 use memchr::arch::all::packedpair::HeuristicFrequencyRank;
 use memchr::memmem::FinderBuilder;
-use pando_types::kernels::{strings_in, strings_of_lengths};
+use pando_types::kernels::{append_exactly, strings_in, strings_of_lengths};
 
 use super::ints::{self, Ints};
 use super::prefixes::Prefixes;
@@ -45,7 +45,7 @@ impl EntryWriter {
         Prefixes::write(if is_large { &mut entries } else { &mut [] }, out);
         let lengths: Vec<u32> = entries.iter().map(|entry| entry.len() as u32).collect();
         let mut text = Vec::with_capacity(total + PADDING);
-        entries.iter().for_each(|entry| text.extend_from_slice(entry));
+        entries.iter().for_each(|entry| append_exactly(&mut text, entry));
         if !is_large {
             return write_plainly(&lengths, &text, compress && total >= MIN_LZ4_BYTES, out);
         }

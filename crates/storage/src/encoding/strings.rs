@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use arrow::array::{Array, BinaryViewArray};
+use arrow::array::{Array, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use pando_types::kernels::{repacked, total_length};
 
@@ -31,6 +31,7 @@ pub struct StringWriter {
 impl StringWriter {
     pub fn write(&mut self, strings: &BinaryViewArray, compress: bool, out: &mut Writer) {
         let is_scattered = strings.data_buffers().iter().map(Buffer::len).sum::<usize>() > CACHED_BYTES
+            && !lie_in_order(strings)
             && total_length(strings, 0) < LONG_BYTES * strings.len();
         // Sorting leaves strings far apart in memory. Fetching them first spares each later pass the waiting.
         let strings = &if is_scattered { repacked(strings) } else { strings.clone() };
@@ -51,6 +52,16 @@ impl StringWriter {
         out.byte(0);
         self.entries.write(strings.bytes_iter().collect(), compress, out);
     }
+}
+
+/// Whether each of the first long strings comes soon after the one before it.
+fn lie_in_order(strings: &BinaryViewArray) -> bool {
+    const SAMPLE: usize = 64;
+    const NEAR: u32 = 1024;
+    let views = strings.views().iter().take(16 * SAMPLE).map(|&view| ByteView::from(view));
+    let long = Vec::from_iter(views.filter(|view| view.length > MAX_INLINE_VIEW_LEN).take(SAMPLE));
+    let follows = |[a, b]: &&[ByteView; 2]| a.buffer_index == b.buffer_index && b.offset.wrapping_sub(a.offset) < NEAR;
+    long.array_windows().filter(follows).count() > SAMPLE / 4 * 3
 }
 
 fn write_codes(codes: Vec<u32>, entries: usize, out: &mut Writer) {

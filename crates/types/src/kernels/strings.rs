@@ -107,9 +107,23 @@ pub fn append_first<T: Copy, const N: usize>(out: &mut Vec<T>, items: [T; N], co
 /// Appends the first `length` bytes of `text`.
 #[inline(always)]
 pub fn append(out: &mut Vec<u8>, text: &[u8], length: usize) {
-    match text.first_chunk::<SHORT>() {
-        Some(head) if length <= SHORT => append_first(out, *head, length),
+    match (text.first_chunk::<SHORT>(), text.first_chunk::<{ SHORT / 2 }>()) {
+        (Some(head), _) if length <= SHORT => append_first(out, *head, length),
+        // A short list of strings, such as a block's prefixes, is padded for only this much.
+        (_, Some(head)) if length <= head.len() => append_first(out, *head, length),
         _ => out.extend_from_slice(&text[..length]),
+    }
+}
+
+/// Appends text that nothing is known to follow. From 8 to 16 bytes, two words that overlap cover it.
+#[inline(always)]
+pub fn append_exactly(out: &mut Vec<u8>, text: &[u8]) {
+    match (text.first_chunk::<8>(), text.last_chunk::<8>()) {
+        (Some(first), Some(last)) if text.len() <= 16 => {
+            append_first(out, *first, text.len() - 8);
+            append_first(out, *last, 8);
+        }
+        _ => out.extend_from_slice(text),
     }
 }
 

@@ -147,6 +147,7 @@ fn strings(call: &Call, trailing: usize, write: fn(Json, &mut Vec<u8>)) -> Resul
 
 fn typed(call: &Call, trailing: usize, ty: DataType) -> Result<Kernel> {
     let zone = call.zone;
+    // `JSONExtractInt` is common enough to skip making a `Value` of each row.
     if ty == DataType::Int64 {
         let read = move |json: Json| {
             text::read_integer(json.text()).or_else(|| convert(json, &DataType::Int64, zone)?.as_i64())

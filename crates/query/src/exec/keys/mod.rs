@@ -22,6 +22,7 @@ use pando_functions::with_one_zero;
 use pando_types::kernels::bounds;
 use pando_types::{DataType, Result, with_nulls};
 use texts::Texts;
+pub(super) use texts::{as_words, from_words};
 pub(super) use words::widest_direct_range;
 use words::{Word, Words};
 

@@ -16,19 +16,19 @@ pub(super) enum Texts {
     Words(Words<u128>),
 }
 
-fn as_words(strings: &BinaryViewArray) -> Vec<u128> {
+pub(in crate::exec) fn as_words(strings: &BinaryViewArray) -> impl Iterator<Item = u128> {
     // Only what lies under a NULL has another length.
-    strings.bytes_iter().map(|bytes| bytes.as_array().map_or(0, |bytes| u128::from_be_bytes(*bytes))).collect()
+    strings.bytes_iter().map(|bytes| bytes.as_array().map_or(0, |bytes| u128::from_be_bytes(*bytes)))
 }
 
-fn from_words(words: &[u128]) -> BinaryViewArray {
-    let mut text = Vec::with_capacity(size_of_val(words) + VIEW_PADDING);
-    words.iter().for_each(|word| text.extend(word.to_be_bytes()));
+pub(in crate::exec) fn from_words(words: impl ExactSizeIterator<Item = u128> + Clone) -> BinaryViewArray {
+    let mut text = Vec::with_capacity(words.len() * WORD_BYTES + VIEW_PADDING);
+    words.clone().for_each(|word| text.extend_from_slice(&word.to_be_bytes()));
     text.extend([0; VIEW_PADDING]);
     let places = (0..words.len()).map(|index| ((index * WORD_BYTES) as u32, WORD_BYTES as u32));
     // One buffer cannot hold more than 2 GiB.
     strings_in(Buffer::from_vec(text), places)
-        .unwrap_or_else(|| BinaryViewArray::from_iter_values(words.iter().map(|word| word.to_be_bytes())))
+        .unwrap_or_else(|| BinaryViewArray::from_iter_values(words.map(u128::to_be_bytes)))
 }
 
 impl Texts {
@@ -63,21 +63,21 @@ impl Texts {
     pub fn insert(&mut self, values: &BinaryViewArray) -> Vec<u32> {
         match self {
             Self::Any(strings) => strings.insert(values),
-            Self::Words(words) => words.insert(&as_words(values)),
+            Self::Words(words) => words.insert(&Vec::from_iter(as_words(values))),
         }
     }
 
     pub fn find(&self, values: &BinaryViewArray) -> Vec<u32> {
         match self {
             Self::Any(strings) => strings.find(values),
-            Self::Words(words) => words.find(&as_words(values)),
+            Self::Words(words) => words.find(&Vec::from_iter(as_words(values))),
         }
     }
 
     pub fn to_array(&self) -> BinaryViewArray {
         match self {
             Self::Any(strings) => strings.to_array(),
-            Self::Words(words) => from_words(words.keys()),
+            Self::Words(words) => from_words(words.keys().iter().copied()),
         }
     }
 

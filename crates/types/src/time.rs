@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, MappedLocalTime, Offset, TimeZone as _};
+use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
 use chrono_tz::Tz;
 
 use crate::{Error, Result, error};
@@ -53,8 +53,8 @@ impl TimeZone {
     /// and a time that is skipped is read with the offset that follows the gap.
     #[inline]
     pub fn to_utc(self, local: i64) -> i64 {
-        let Some(shown) = (!self.is_utc()).then(|| DateTime::from_timestamp(local, 0)).flatten() else { return local };
-        match self.0.offset_from_local_datetime(&shown.naive_utc()) {
+        let Some(shown) = (!self.is_utc()).then(|| under_the_same_rules(local)).flatten() else { return local };
+        match self.0.offset_from_local_datetime(&shown) {
             MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(offset, _) => {
                 local - i64::from(offset.fix().local_minus_utc())
             }
@@ -76,10 +76,22 @@ impl TimeZone {
     }
 
     fn offset_at(self, utc: i64) -> i64 {
-        let offset =
-            |instant: DateTime<_>| self.0.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc();
-        DateTime::from_timestamp(utc, 0).map_or(0, offset).into()
+        let offset = |instant| self.0.offset_from_utc_datetime(&instant).fix().local_minus_utc();
+        under_the_same_rules(utc).map_or(0, offset).into()
     }
+}
+
+/// The time to look up in a zone's table, which ends with 2099. Clocks change on weekdays from March to November, so a
+/// later year is read as one of the table's last whose March begins on the same weekday.
+#[inline]
+fn under_the_same_rules(seconds: i64) -> Option<NaiveDateTime> {
+    let time = DateTime::from_timestamp(seconds, 0)?.naive_utc();
+    if time.year() < 2100 {
+        return Some(time);
+    }
+    let march = day_number(time.year() - i32::from(time.month() < 3), 3, 1)?;
+    let days = (2088..2099).filter_map(|year| Some(march - day_number(year, 3, 1)?)).find(|days| days % 7 == 0)?;
+    Some(time - TimeDelta::days(days))
 }
 
 impl FromStr for TimeZone {

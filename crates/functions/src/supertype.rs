@@ -92,12 +92,14 @@ fn common(types: &[&DataType]) -> Option<DataType> {
         _ if all(|ty| matches!(ty, T::Bool | T::UInt8)) => Some(first.clone()),
         _ if all(T::is_date) => Some(T::Date32),
         _ if all(T::is_date_or_time) => {
-            let (zone, scale) = (types.iter().find_map(|ty| ty.zone()), types.iter().map(|ty| ty.scale()).max()?);
-            Some(if all(|ty| matches!(ty, T::Date | T::DateTime(_))) {
-                T::DateTime(zone)
-            } else {
-                T::DateTime64 { scale, zone }
-            })
+            // The zone is that of the first among the most precise times.
+            let finest = types.iter().rev().filter(|ty| matches!(ty, T::DateTime64 { .. })).max_by_key(|ty| ty.scale());
+            let wanted = match finest {
+                None if types.contains(&&T::Date32) => return Some(T::DateTime64 { scale: 0, zone: None }),
+                None => types.iter().find(|ty| ty.is_time()),
+                finest => finest,
+            };
+            wanted.copied().cloned()
         }
         _ if all(|ty| matches!(ty, T::IPv4 | T::IPv6)) => Some(T::IPv6),
         _ if all(T::is_number) && types.iter().any(|ty| ty.is_decimal()) => common_decimal(types),

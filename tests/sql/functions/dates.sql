@@ -30,3 +30,7 @@ CREATE TABLE western (at DateTime('America/New_York')) ENGINE = MergeTree PARTIT
 INSERT INTO western SELECT if(number > 0, addMonths(toDateTime('2024-01-15 12:00:00', 'UTC'), number), toDateTime(0, 'UTC')) FROM numbers(20);
 SELECT toDate(at), count() FROM western WHERE toDate(at) IN ('1970-01-01', '2024-06-15') GROUP BY 1 ORDER BY 1;
 SELECT toDateTime(toDate(number), 'Asia/Tokyo'), toDateTime(toDate(number), 'America/New_York') FROM numbers(3);
+-- Summer time goes on after 2099.
+SELECT at, toString(at, 'America/Los_Angeles'), toHour(at, 'Australia/Lord_Howe'), toHour(at, 'Africa/Casablanca'), toUnixTimestamp64Milli(toDateTime64(toString(at), 3, 'Europe/Lisbon')) FROM (SELECT addHours(toDateTime64('2099-01-01 00:00:00', 0, 'UTC'), number * 349) AS at FROM numbers(5000)) ORDER BY at;
+SELECT subtractMonths(d, number * 9), d - toIntervalYear(number), subtractQuarters(t, number * 3), subtractYears(toDate32(d), number) FROM (SELECT number, toDate('1971-01-20') AS d, toDateTime('1971-01-20 10:00:00', 'America/New_York') AS t FROM numbers(4)) ORDER BY number;
+SELECT [a, b], [b, c], [c, b], [b, e], [a, f], [a, toDate32(9)], [toDateTime(0), a], [toDate(9), a], greatest(a, b) FROM (SELECT toDateTime(0, 'Asia/Tokyo') AS a, toDateTime64(0, 3, 'Europe/Dublin') AS b, toDateTime64(0, 6, 'Asia/Dubai') AS c, toDateTime64(0, 3, 'Asia/Dubai') AS e, toDateTime64(0, 0) AS f);

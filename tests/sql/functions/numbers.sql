@@ -30,3 +30,5 @@ SELECT rand() >= 0, rand64() != rand64(1), randCanonical() < 1, length(toString(
 SELECT currentDatabase(), database(), currentUser(), timezone(), shardNum(), shardCount(), getSetting('join_use_nulls');
 SELECT materialize(9007199254740993) > materialize(9007199254740992.), w = 18446744073709551616., if(u, 'a', 'b'), if(u, true, 0) FROM n;
 SELECT u + v, u - v, v - u, u * v, i + j, i - j, i * j, u + i, u * i, u - 7, -7 * i, n * u, i + toUInt16(65535) FROM values('u UInt32, v UInt32, i Int32, j Int32, n Nullable(UInt8)', (4294967295, 4294967295, -2147483648, -2147483648, 255), (0, 4294967295, 2147483647, -2147483648, NULL));
+SELECT countIf(exp10(power) = toFloat64(concat('1e', toString(power)))) FROM (SELECT number - 300 AS power FROM numbers(600));
+SELECT formatReadableSize(1024 + number * 128), formatReadableQuantity(number / -8) FROM numbers(1, 8);

@@ -96,6 +96,8 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
         Step::Months(_) | Step::Days(_) => None,
     };
     let split_days = ByDay::default();
+    // As in ClickHouse, months stop at 1970 in a type that cannot go further back, while smaller units wrap around.
+    let earliest = if matches!(result, DataType::Date | DataType::DateTime(_)) { 0 } else { i64::MIN };
     let run = move |args: &[Datum], _| {
         let (times, amounts): (Datum, _) = (i64::array(ticks_of(&args[time])).into(), &args[1 - time]);
         Ok(i64::array(match (ticks_per_unit, step) {
@@ -106,11 +108,11 @@ fn shift(call: &Call, time: usize, unit: IntervalUnit, sign: i64) -> Result<Kern
                 let (first, last) = CALENDAR_DAYS.into_inner();
                 let dates = split_days.map(i64::slice(&times.array), |day| month_and_day(day.clamp(first, last)));
                 map_pairs(&i32::array(dates).into(), amounts, |date, n: i64| {
-                    add_months(date, n.wrapping_mul(size * sign))
+                    add_months(date, n.wrapping_mul(size * sign)).max(earliest)
                 })
             }
             (None, Step::Months(size)) => map_pairs(&times, amounts, |ticks, n: i64| {
-                on_calendar(ticks, &|day| add_months(month_and_day(day), n.wrapping_mul(size * sign)))
+                on_calendar(ticks, &|day| add_months(month_and_day(day), n.wrapping_mul(size * sign))).max(earliest)
             }),
             (None, _) => {
                 let size = if unit == IntervalUnit::Week { 7 * sign } else { sign };

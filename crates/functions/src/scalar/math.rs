@@ -33,7 +33,7 @@ pub(super) fn register(all: &mut Registry) {
     all.add("cbrt", real(f64::cbrt));
     all.add("exp", real(f64::exp));
     all.add("exp2", real(f64::exp2));
-    all.add("exp10", real(|x| 10f64.powf(x)));
+    all.add("exp10", real(pxfm::f_exp10));
     all.add("log ln", real(f64::ln));
     all.add("log2", real(f64::log2));
     all.add("log10", real(f64::log10));

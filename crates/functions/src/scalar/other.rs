@@ -102,6 +102,10 @@ fn readable(base: f64, units: &'static str) -> impl Fn(&Call) -> Result<Kernel> 
                 while number.abs() >= base && power + 1 < units.len() {
                     (number, power) = (number / base, power + 1);
                 }
+                // Only odd eighths lie halfway between two hundredths, and Rust would round them to the even one.
+                if (number.abs() * 8.0) % 2.0 == 1.0 {
+                    number = (number * 100.0).round() / 100.0;
+                }
                 Ok(if number.is_nan() {
                     write!(out, "nan{}", units[0])
                 } else {

@@ -96,7 +96,9 @@ export async function run(
   options: Record<string, string>,
   signal: AbortSignal,
 ): Promise<Answer> {
-  const response = await post(login, sql, { ...options, default_format: TABLE_FORMAT }, signal);
+  // A browser drops unread bytes when a connection breaks, and a late error's text with them. Held back, it has a status.
+  const reply = { default_format: TABLE_FORMAT, buffer_size: String(MAX_CHARACTERS) };
+  const response = await post(login, sql, { ...options, ...reply }, signal);
   const { text, isCut } = await readSome(response);
   const isTable = (response.headers.get("X-ClickHouse-Format") ?? TABLE_FORMAT) === TABLE_FORMAT;
   return {

@@ -15,11 +15,12 @@ mod settings;
 pub mod text;
 pub mod time;
 mod value;
+mod zone;
 
 pub use arrays::{arrow_schema, batch_of, default_array, list_array, tuple_array, with_nulls};
 pub use data_type::{DataType, EnumValues, Field, IntervalUnit, MAX_DECIMAL_PRECISION, from_bfloat16, to_bfloat16};
 pub use error::{Error, ErrorKind, Result};
 pub use error_code::ErrorCode;
 pub use settings::{Setting, SettingInfo, SettingValue, Settings};
-pub use time::TimeZone;
 pub use value::Value;
+pub use zone::TimeZone;

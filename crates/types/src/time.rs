@@ -1,12 +1,4 @@
-//! Time zones, and the calendar on day numbers.
-
-use std::fmt;
-use std::str::FromStr;
-
-use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
-use chrono_tz::Tz;
-
-use crate::{Error, Result, error};
+//! The calendar on day numbers.
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
 /// The day numbers of 0000-01-01 and 9999-12-31, between which `Date32` and `DateTime64` lie.
@@ -27,98 +19,6 @@ pub const MONTH_NAMES: [&str; 12] = [
     "December",
 ];
 pub const WEEKDAY_NAMES: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct TimeZone(Tz);
-
-impl TimeZone {
-    pub const UTC: Self = Self(Tz::UTC);
-
-    pub fn name(self) -> &'static str {
-        self.0.name()
-    }
-
-    #[inline]
-    pub fn is_utc(self) -> bool {
-        matches!(self.0, Tz::UTC | Tz::Etc__UTC)
-    }
-
-    /// What clocks here show at the instant `utc`, both in seconds since 1970.
-    #[inline]
-    pub fn to_local(self, utc: i64) -> i64 {
-        if self.is_utc() { utc } else { utc.saturating_add(self.offset_at(utc)) }
-    }
-
-    /// The instant at which clocks here show `local`. As in ClickHouse, a time that happens twice is the earlier one,
-    /// and a time that is skipped is read with the offset that follows the gap.
-    #[inline]
-    pub fn to_utc(self, local: i64) -> i64 {
-        let Some(shown) = (!self.is_utc()).then(|| under_the_same_rules(local)).flatten() else { return local };
-        match self.0.offset_from_local_datetime(&shown) {
-            MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(offset, _) => {
-                local - i64::from(offset.fix().local_minus_utc())
-            }
-            MappedLocalTime::None => local - self.offset_at(local + SECONDS_PER_DAY),
-        }
-    }
-
-    /// The first instant of a day, which is not midnight where clocks skip it.
-    #[inline]
-    pub fn start_of_day(self, day: i64) -> i64 {
-        self.first_instant(day * SECONDS_PER_DAY)
-    }
-
-    /// [`Self::to_utc`], except that a time which is skipped is read with the offset from before the gap.
-    #[inline]
-    pub fn first_instant(self, local: i64) -> i64 {
-        let instant = self.to_utc(local);
-        instant + (local - self.to_local(instant))
-    }
-
-    fn offset_at(self, utc: i64) -> i64 {
-        let offset = |instant| self.0.offset_from_utc_datetime(&instant).fix().local_minus_utc();
-        under_the_same_rules(utc).map_or(0, offset).into()
-    }
-}
-
-/// The time to look up in a zone's table, which ends with 2099. Clocks change on weekdays from March to November, so a
-/// later year is read as one of the table's last whose March begins on the same weekday.
-#[inline]
-fn under_the_same_rules(seconds: i64) -> Option<NaiveDateTime> {
-    let time = DateTime::from_timestamp(seconds, 0)?.naive_utc();
-    if time.year() < 2100 {
-        return Some(time);
-    }
-    let march = day_number(time.year() - i32::from(time.month() < 3), 3, 1)?;
-    let days = (2088..2099).filter_map(|year| Some(march - day_number(year, 3, 1)?)).find(|days| days % 7 == 0)?;
-    Some(time - TimeDelta::days(days))
-}
-
-impl FromStr for TimeZone {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        name.parse().map(Self).map_err(|_| error!(BAD_ARGUMENTS, "Cannot load time zone {name}"))
-    }
-}
-
-impl fmt::Display for TimeZone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl serde::Serialize for TimeZone {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for TimeZone {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-    }
-}
 
 /// The date of a day number. Days beyond the calendar's range give its ends.
 #[inline]

@@ -253,6 +253,8 @@ def test_a_merge_of_more_than_fits_stays_within_the_memory(node, t):
         node.query(f"INSERT INTO {t} SELECT number, repeat(hex(intHash64(number)), 200) FROM numbers({first}, 2000)")
     node.forget_peak_memory()
     node.query(f"SYSTEM START MERGES {t}")
+    # Background merges go first, several at once.
+    eventually(lambda: node.query(f"SELECT count() < 40 FROM system.parts WHERE table = '{t}' AND active"), "1")
     node.query(f"OPTIMIZE TABLE {t} FINAL")
     assert node.peak_memory_mb() * MEGABYTE < MEMORY
     assert node.query(f"SELECT uniqExact(_part), sum(length(s)) > {MEMORY} FROM {t}") == "1\t1"

@@ -21,6 +21,8 @@ use crate::table::Table;
 const FETCHES: usize = 8;
 /// Slots for merges beyond those that large ones can take, so that small parts never pile up behind them.
 const SMALL_MERGES: usize = 4;
+/// Bytes before encoding from which a merge counts as large, and takes one of the few slots for those.
+const LARGE_MERGE_BYTES: usize = 32 << 20;
 /// What a large merge takes on one core. With less than this for each core, fewer of them run at once.
 const LARGE_MERGE_MEMORY: usize = 256 << 20;
 
@@ -129,6 +131,12 @@ impl Host {
             blocks: Arc::new(Semaphore::new(cores)),
             config,
         })
+    }
+
+    /// Small merges may fill every slot, each holding all its bytes, so with little memory fewer count as small.
+    pub(crate) fn is_large_merge(&self, bytes: u64) -> bool {
+        let slots = self.config.environment.cores() + SMALL_MERGES;
+        bytes as usize >= LARGE_MERGE_BYTES.min(self.config.tuning.merge_bytes / slots)
     }
 
     pub fn attempts(&self) -> &Arc<Attempts> {

@@ -18,8 +18,6 @@ use crate::names::{PartId, PartName};
 /// The pause before a failed job is tried again doubles from the first to the second.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
-/// Bytes before encoding from which a merge counts as large, and takes one of the few slots for those.
-const LARGE_MERGE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Way {
@@ -223,7 +221,7 @@ impl Table {
             Option::<Vec<_>>::from_iter(record.sources.iter().map(|source| inner.sound(source.id).cloned()))
         };
         let bytes: u64 = self.look(sources).iter().flatten().map(|part| part.uncompressed_bytes()).sum();
-        let _large = if bytes >= LARGE_MERGE_BYTES { Some(self.host.large_merges.acquire().await) } else { None };
+        let _large = if self.host.is_large_merge(bytes) { Some(self.host.large_merges.acquire().await) } else { None };
         let _slot = self.host.merges.acquire().await;
         let inputs = self.look(|inner| {
             let current = inner.state.current(&record)?;

@@ -114,6 +114,8 @@ pub struct Host {
     pub(crate) fetches: Semaphore,
     pub(crate) merges: Semaphore,
     pub(crate) large_merges: Semaphore,
+    /// Small merges may fill every slot, each holding all its bytes, so with little memory fewer count as small.
+    pub(crate) large_merge_bytes: u64,
     /// Blocks of large inserts that are being sorted and written. A further one holds up its client.
     pub(crate) blocks: Arc<Semaphore>,
 }
@@ -128,15 +130,10 @@ impl Host {
             fetches: Semaphore::new(FETCHES),
             merges: Semaphore::new(cores + SMALL_MERGES),
             large_merges: Semaphore::new((config.tuning.merge_bytes / LARGE_MERGE_MEMORY).clamp(1, cores)),
+            large_merge_bytes: LARGE_MERGE_BYTES.min(config.tuning.merge_bytes / (cores + SMALL_MERGES)) as u64,
             blocks: Arc::new(Semaphore::new(cores)),
             config,
         })
-    }
-
-    /// Small merges may fill every slot, each holding all its bytes, so with little memory fewer count as small.
-    pub(crate) fn is_large_merge(&self, bytes: u64) -> bool {
-        let slots = self.config.environment.cores() + SMALL_MERGES;
-        bytes as usize >= LARGE_MERGE_BYTES.min(self.config.tuning.merge_bytes / slots)
     }
 
     pub fn attempts(&self) -> &Arc<Attempts> {

@@ -8,12 +8,11 @@ use std::sync::LazyLock;
 use arrow::array::{ArrayRef, AsArray, make_view};
 use foldhash::fast::RandomState;
 use hashbrown::hash_table::{Entry, HashTable};
-use pando_types::kernels::{hash_wide, mix};
+use pando_types::kernels::{hash_wide, mix, table_seed};
 use pando_types::{DataType, Result, Value};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, folding, value_bytes};
-use super::pile::SEED;
 use super::{Aggregate, AggregateCall, Groups};
 use crate::columns::INLINE_BYTES;
 
@@ -87,9 +86,9 @@ impl Key {
     #[inline(always)]
     fn hash(&self) -> u64 {
         match *self {
-            Self::Negative(number) => mix(number as u64 ^ *SEED),
-            Self::Whole(number) => mix(number ^ *SEED),
-            Self::Short(first, next, _) => hash_wide(u128::from(first) | u128::from(next) << 64, *SEED),
+            Self::Negative(number) => mix(number as u64 ^ table_seed()),
+            Self::Whole(number) => mix(number ^ table_seed()),
+            Self::Short(first, next, _) => hash_wide(u128::from(first) | u128::from(next) << 64, table_seed()),
             Self::Other(ref held) => held.1,
         }
     }

@@ -2,18 +2,11 @@
 //!
 //! A hash table for each group would miss the cache on nearly every row. Appending does not, and one table at a time fits.
 
-use std::hash::BuildHasher;
-use std::sync::LazyLock;
-
-use foldhash::fast::RandomState;
 use num_traits::AsPrimitive;
-use pando_types::kernels::{mix, prefetch};
+use pando_types::kernels::{mix, prefetch, table_seed};
 
 /// Repeats are left in a list until it has this many numbers.
 const FEWEST: usize = 1024;
-
-/// Differs between processes, so that nobody can prepare values that collide.
-pub(super) static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::default().hash_one(0));
 
 #[derive(Clone, Default)]
 pub(super) struct Pile<T> {
@@ -55,7 +48,7 @@ impl<T: AsPrimitive<u64> + PartialEq> Pile<T> {
         let Some(&first) = self.numbers.first().filter(|_| self.settled < self.numbers.len()) else { return };
         // The first number marks the empty slots, and so needs none itself.
         let size = (self.numbers.len() * if self.numbers.len() < 1 << 12 { 4 } else { 2 }).next_power_of_two();
-        let (mut slots, seed, shift) = (vec![first; size], *SEED, size.leading_zeros() + 1);
+        let (mut slots, seed, shift) = (vec![first; size], table_seed(), size.leading_zeros() + 1);
         let homes = Vec::from_iter(self.numbers.iter().map(|number| (mix(number.as_() ^ seed) >> shift) as usize));
         let (mut kept, numbers) = (1, &mut self.numbers[..]);
         for index in 1..numbers.len() {

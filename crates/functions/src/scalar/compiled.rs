@@ -37,9 +37,12 @@ impl<T: Clone + Send + Sync + 'static> Compiled<T> {
         Ok(Self { constant: constant.map(Copies::new), compile: Box::new(compile) })
     }
 
+    pub fn constant(&self) -> Option<PoolGuard<'_, T, Copier<T>>> {
+        self.constant.as_ref().map(Copies::lend)
+    }
+
     pub fn reader<'a>(&'a self, argument: &'a Datum) -> PatternReader<'a, T> {
-        let constant = self.constant.as_ref().map(Copies::lend);
-        PatternReader { constant, compile: &*self.compile, argument, latest: None }
+        PatternReader { constant: self.constant(), compile: &*self.compile, argument, latest: None }
     }
 }
 

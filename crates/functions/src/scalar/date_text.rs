@@ -106,13 +106,19 @@ fn format(call: &Call) -> Result<Kernel> {
                     Ok(())
                 })
             }
-            Stretch::Field(letter) => {
+            Stretch::Field(b'z') => {
                 let offsets = clock.map(&args[0], |_, offset| offset);
                 build_strings(rows, |row, out| {
-                    write_field(*letter, date_of(times[row].0.into()), times[row].1, offsets[row], out);
+                    let minutes = offsets[row].unsigned_abs() / 60;
+                    out.push(if offsets[row] < 0 { b'-' } else { b'+' });
+                    text::write_padded(minutes / 60 * 100 + minutes % 60, 4, out);
                     Ok(())
                 })
             }
+            Stretch::Field(letter) => build_strings(rows, |row, out| {
+                write_field(*letter, date_of(times[row].0.into()), times[row].1, out);
+                Ok(())
+            }),
         };
         match <[_; 1]>::try_from(stretches.iter().map(column).collect::<Result<Vec<_>>>()?) {
             Ok([only]) => Ok(only),
@@ -184,7 +190,7 @@ fn stretches(pattern: &[Piece]) -> Vec<Stretch> {
 }
 
 /// `second` is of the day.
-fn write_field(letter: u8, date: NaiveDate, second: u32, offset: i64, out: &mut Vec<u8>) {
+fn write_field(letter: u8, date: NaiveDate, second: u32, out: &mut Vec<u8>) {
     let weekday = || date.weekday().num_days_from_monday();
     let (number, width) = match letter {
         b'a' => return out.extend(&WEEKDAY_NAMES[weekday() as usize].as_bytes()[..3]),
@@ -192,11 +198,6 @@ fn write_field(letter: u8, date: NaiveDate, second: u32, offset: i64, out: &mut 
         b'b' => return out.extend(&MONTH_NAMES[date.month0() as usize].as_bytes()[..3]),
         b'M' => return out.extend(MONTH_NAMES[date.month0() as usize].as_bytes()),
         b'p' => return out.extend(if second < 12 * 3600 { b"AM" } else { b"PM" }),
-        b'z' => {
-            out.push(if offset < 0 { b'-' } else { b'+' });
-            let minutes = offset.unsigned_abs() as u32 / 60;
-            (minutes / 60 * 100 + minutes % 60, 4)
-        }
         b'G' => (date.iso_week().year().unsigned_abs(), 4),
         b'g' => (date.iso_week().year().unsigned_abs() % 100, 2),
         b'Q' => (date.quarter(), 1),

@@ -26,7 +26,9 @@ pub(super) fn register(all: &mut Registry) {
     {
         all.add(name, move |call| like(call, ignore_case, wanted));
     }
-    all.add("match regexp_matches regexp_like", |call| matching(call, regex, |pattern, text| pattern.is_match(text)));
+    all.add("match regexp_matches regexp_like", |call| {
+        Ok(matching(call, patterns_of(call, regex)?, |pattern, text| pattern.is_match(text)))
+    });
     all.add("startsWith starts_with", |call| at_end(call, true));
     all.add("endsWith ends_with", |call| at_end(call, false));
     all.add("position", |call| match constant_needle(call) {
@@ -142,10 +144,10 @@ fn like(call: &Call, ignore_case: bool, wanted: bool) -> Result<Kernel> {
         true => Like::new(&text.to_ascii_lowercase(), false),
         false => Like::new(text, ignore_case),
     };
-    let mut kernel = matching(call, compile, move |like, text| like.matches(text) == wanted)?;
-    if let Some((finder, like)) =
-        call.bytes(1).ok().map(compile).transpose()?.and_then(|like| Some((like.needle()?, like)))
-    {
+    let compiled = patterns_of(call, compile)?;
+    let with_needle = compiled.constant().and_then(|like| Some((like.needle()?, Like::clone(&like))));
+    let mut kernel = matching(call, compiled, move |like, text| like.matches(text) == wanted);
+    if let Some((finder, like)) = with_needle {
         let test = Kernel::of_text(DataType::UInt8, move |strings| {
             let mut marks = vec![!wanted; strings.rows()];
             strings.for_each_match(&finder, |row, _| {
@@ -167,13 +169,19 @@ fn like(call: &Call, ignore_case: bool, wanted: bool) -> Result<Kernel> {
     Ok(Kernel { run: Box::new(run), ..kernel })
 }
 
-fn matching<T: Clone + Send + Sync + 'static>(
+fn patterns_of<T: Clone + Send + Sync + 'static>(
     call: &Call,
     compile: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
-    matches: impl Fn(&T, &[u8]) -> bool + Send + Sync + 'static,
-) -> Result<Kernel> {
+) -> Result<Compiled<T>> {
     call.expect(&[|ty| ty.is_string() || ty.enum_values().is_some(), DataType::is_string])?;
-    let compiled = Compiled::new(&call.arguments[1], compile)?;
+    Compiled::new(&call.arguments[1], compile)
+}
+
+fn matching<T: Clone + Send + Sync + 'static>(
+    call: &Call,
+    compiled: Compiled<T>,
+    matches: impl Fn(&T, &[u8]) -> bool + Send + Sync + 'static,
+) -> Kernel {
     let run = move |args: &[Datum], rows| {
         let (text, mut patterns) = (args[0].strings(), compiled.reader(&args[1]));
         if args[1].constant {
@@ -187,7 +195,7 @@ fn matching<T: Clone + Send + Sync + 'static>(
         Ok(bits_array(bits.finish()))
     };
     let kernel = Kernel::new(DataType::UInt8, run).costly().takes(call.ty(0).enum_values().map(|_| DataType::String));
-    Ok(if call.arguments[1].constant.is_some() { kernel } else { kernel.can_fail() })
+    if call.arguments[1].constant.is_some() { kernel } else { kernel.can_fail() }
 }
 
 fn at_end(call: &Call, front: bool) -> Result<Kernel> {

@@ -221,7 +221,8 @@ impl Table {
             Option::<Vec<_>>::from_iter(record.sources.iter().map(|source| inner.sound(source.id).cloned()))
         };
         let bytes: u64 = self.look(sources).iter().flatten().map(|part| part.uncompressed_bytes()).sum();
-        let _large = if self.host.is_large_merge(bytes) { Some(self.host.large_merges.acquire().await) } else { None };
+        let _large =
+            if bytes >= self.host.large_merge_bytes { Some(self.host.large_merges.acquire().await) } else { None };
         let _slot = self.host.merges.acquire().await;
         let inputs = self.look(|inner| {
             let current = inner.state.current(&record)?;

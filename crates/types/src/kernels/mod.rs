@@ -10,7 +10,7 @@ pub(crate) use masks::top_bits;
 pub use masks::{compact, set_positions, spread, test};
 pub use strings::{
     append, append_exactly, append_first, append_row, compare_rows, concat, hash_bytes, hash_wide, mix, repacked,
-    same_bytes, total_length,
+    same_bytes, table_seed, total_length,
 };
 pub use views::{VIEW_PADDING, prefix_rank, strings_in, strings_of_lengths, view};
 

@@ -4,7 +4,8 @@
 //! [`SHORT`] bytes, each of these does the same steps whatever the length.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow::buffer::Buffer;
@@ -22,6 +23,13 @@ const AHEAD: usize = 16;
 fn folded_product(a: u64, b: u64) -> u64 {
     let product = u128::from(a) * u128::from(b);
     product as u64 ^ (product >> 64) as u64
+}
+
+/// For hash tables. It differs between processes, so that nobody can prepare keys that collide.
+#[inline]
+pub fn table_seed() -> u64 {
+    static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+    *SEED
 }
 
 #[inline(always)]

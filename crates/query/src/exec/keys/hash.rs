@@ -1,8 +1,5 @@
 //! Hashes of keys. Nodes that shuffle rows must agree on them, so they are the same on every processor.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
-
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::row::{RowConverter, SortField};
 use pando_functions::columns::{self, INLINE_BYTES};
@@ -13,12 +10,6 @@ use pando_types::kernels::{hash_bytes, mix};
 use super::with_bits;
 use crate::batch::flattened;
 use crate::exec::coded::as_coded;
-
-/// Differs between processes, so that nobody can prepare keys that collide.
-pub(super) fn table_seed() -> u64 {
-    static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
-    *SEED
-}
 
 #[inline(always)]
 pub(super) fn hash_string(strings: &BinaryViewArray, row: usize, seed: u64) -> u64 {

@@ -3,9 +3,9 @@
 use arrow::array::{Array, BinaryViewArray, ByteView};
 use arrow::buffer::Buffer;
 use pando_functions::columns::INLINE_BYTES;
-use pando_types::kernels::{append, prefetch, same_bytes};
+use pando_types::kernels::{append, prefetch, same_bytes, table_seed};
 
-use super::hash::{hash_string, table_seed};
+use super::hash::hash_string;
 use super::{CHUNK, MISSING, slots_for};
 
 const LARGEST_BUFFER: usize = 16 << 20;

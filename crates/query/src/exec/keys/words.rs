@@ -5,9 +5,8 @@
 
 use num_traits::{AsPrimitive, PrimInt};
 use pando_functions::columns;
-use pando_types::kernels::{bounds, mix, prefetch};
+use pando_types::kernels::{bounds, mix, prefetch, table_seed};
 
-use super::hash::table_seed;
 use super::{CACHED_SLOTS, CHUNK, MISSING, slots_for};
 
 pub(super) trait Word: PrimInt + From<u64> + AsPrimitive<u64> {

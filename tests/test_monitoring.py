@@ -1,5 +1,6 @@
 import json
 import re
+import struct
 import subprocess
 import urllib.error
 import urllib.request
@@ -12,6 +13,7 @@ from harness.tables import replica_state
 
 LOGGER = "<logger><level>debug</level><formatting><type>json</type></formatting></logger>"
 LOBBY = "<allow_databases><database>lobby</database></allow_databases>"
+ALONE = "<remote_servers><alone><node><host>127.0.0.1</host><port>{port}</port></node></alone></remote_servers>"
 GUEST = f"<users><guest><password>word</password>{LOBBY}</guest></users>"
 
 
@@ -100,6 +102,22 @@ def test_status_shows_pending_work_and_the_loss_of_zookeeper(cluster, table):
     eventually(lambda: status(first)[1].count("not connected to ZooKeeper"), 4)
     cluster.start()
     eventually(lambda: status(first)[0], 0)
+
+
+@pytest.mark.parametrize(
+    ("disk_mib", "free_mib", "is_full"), [(250_000, 9000, False), (250_000, 200, True), (1000, 200, False)]
+)
+def test_a_disk_is_nearly_full_only_if_the_node_may_need_what_is_left(disk_mib, free_mib, is_full):
+    # The start of a `struct statfs`: its type, block size, blocks, free blocks and available blocks.
+    figures = struct.pack("5Q", 0, 4096, *(256 * mib for mib in (disk_mib, free_mib, free_mib))).hex()
+    options = f"-D -f --seccomp-bpf -qq -e trace=statfs -e inject=statfs:poke_exit=@arg2={figures}"
+    single = Cluster(size=1)
+    (node,) = single.nodes
+    node.command = ["strace", *options.split(), *node.command]
+    node.configure("config.d/alone.xml", ALONE.format(port=node.tcp_port))
+    with single:
+        problems = node.query("SELECT free_bytes, problems FROM system.cluster_health WHERE cluster = 'alone'")
+        assert problems.startswith(f"{free_mib << 20}\t") and ("MiB free" in problems) == is_full
 
 
 def test_status_fails_clearly_when_it_cannot_ask(cluster):

@@ -11,8 +11,6 @@ use crate::clock::unix_now;
 const PATIENCE: u64 = 60;
 /// A task that has failed this often is not merely unlucky.
 const FAILED_TRIES: u32 = 3;
-/// A merge needs room for a copy of its parts.
-const MIN_FREE_SHARE: f64 = 0.05;
 
 pub struct Problem {
     pub cause: String,
@@ -70,8 +68,7 @@ fn unreachable(error: &Error, others: usize) -> Problem {
 }
 
 fn of_node(report: &Report) -> impl Iterator<Item = Problem> {
-    let (free, is_full) =
-        (report.free_bytes >> 20, (report.free_bytes as f64) < report.disk_bytes as f64 * MIN_FREE_SHARE);
+    let (free, is_full) = (report.free_bytes >> 20, report.is_short_of_room);
     let coordinator = report.has_lost_coordinator.then(|| {
         problem!(
             "It is not connected to ZooKeeper, so its replicated tables take no writes.",

@@ -14,6 +14,11 @@ use crate::clock::unix_now;
 use crate::insert::OutboxStatus;
 use crate::system::active_parts;
 
+/// A disk with this share free is not nearly full.
+const AMPLE_SHARE: f64 = 0.05;
+/// Nor is one with this much more than a copy of the node's parts, which is the most that merges can need.
+const ROOM_FOR_INSERTS: u64 = 256 << 20;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Report {
     pub name: String,
@@ -23,6 +28,7 @@ pub struct Report {
     pub has_lost_coordinator: bool,
     pub free_bytes: u64,
     pub disk_bytes: u64,
+    pub is_short_of_room: bool,
     pub tables: Vec<TableReport>,
 }
 
@@ -70,15 +76,20 @@ pub struct Failure {
 
 impl Report {
     pub fn of(node: &Node) -> Self {
-        let space = rustix::fs::statvfs(&node.config().path).ok();
+        let space = rustix::fs::statvfs(&node.config().path);
+        let [free_bytes, disk_bytes] =
+            space.map_or([0; 2], |space| [space.f_bavail, space.f_blocks].map(|blocks| blocks * space.f_frsize));
+        let tables = Vec::from_iter(node.catalog.state().attached().map(|relation| TableReport::of(relation)));
+        let needed = tables.iter().map(|table| table.bytes).sum::<u64>() + ROOM_FOR_INSERTS;
         Self {
             name: node.config().display_name.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime: node.started.elapsed().as_secs(),
             has_lost_coordinator: node.has_lost_coordinator(),
-            free_bytes: space.as_ref().map_or(0, |space| space.f_bavail * space.f_frsize),
-            disk_bytes: space.as_ref().map_or(0, |space| space.f_blocks * space.f_frsize),
-            tables: node.catalog.state().attached().map(|relation| TableReport::of(relation)).collect(),
+            free_bytes,
+            disk_bytes,
+            is_short_of_room: free_bytes < needed.min((disk_bytes as f64 * AMPLE_SHARE) as u64),
+            tables,
         }
     }
 

@@ -1,4 +1,4 @@
-//! A list of byte strings, raw or compressed with FSST or LZ4.
+//! A list of byte strings, raw, compressed with FSST or LZ4, or as pairs of numbers.
 //!
 //! FSST compresses each string on its own, so a reader expands only the strings that it wants, and a deletion copies
 //! the others as they are. LZ4 is for text whose repeats are longer than FSST's symbols and the strings' shared prefixes.
@@ -9,6 +9,7 @@ use memchr::arch::all::packedpair::HeuristicFrequencyRank;
 use memchr::memmem::FinderBuilder;
 use pando_types::kernels::{append_exactly, strings_in, strings_of_lengths};
 
+use super::halves::{self, Halves};
 use super::ints::{self, Ints};
 use super::prefixes::Prefixes;
 use super::selection::Selection;
@@ -19,11 +20,14 @@ use super::wire::{LZ4_MOST_GROWTH, Malformed, Parsed, Reader, Writer, ensure};
 const RAW: u8 = 0;
 const FSST: u8 = 1;
 const LZ4: u8 = 2;
+const HALVES: u8 = 3;
 
 /// Fewer bytes than this are not worth compressing.
 const MIN_LZ4_BYTES: usize = 512;
-/// Training a symbol table takes a millisecond or two, and storing one takes 2 KB.
+/// Storing a symbol table takes 2 KB.
 const MIN_FSST_BYTES: usize = 32 << 10;
+/// Training one takes as long as the rest of a small insert, so it waits until a column has had this much text.
+const MIN_TRAINING_BYTES: usize = 128 << 10;
 /// The codecs are compared on this much text, which is as far back as LZ4 looks.
 const TRIAL_BYTES: usize = 64 << 10;
 /// LZ4 cannot expand a single string, so it must shrink to this share of FSST's size.
@@ -36,12 +40,19 @@ const RETRAIN_AFTER: f64 = 1.1;
 pub struct EntryWriter {
     /// The codec in use, with the ratio that it first achieved. `None` stands for LZ4.
     trained: Option<(Option<Box<Matcher>>, Option<f64>)>,
+    bytes_seen: usize,
 }
 
 impl EntryWriter {
     pub fn write(&mut self, mut entries: Vec<&[u8]>, compress: bool, out: &mut Writer) {
+        if compress && Halves::suit(&entries) {
+            Prefixes::write(&mut [], out);
+            out.byte(HALVES);
+            return Halves::write(&entries, out);
+        }
         let total: usize = entries.iter().map(|entry| entry.len()).sum();
-        let is_large = compress && total >= MIN_FSST_BYTES;
+        self.bytes_seen += total;
+        let is_large = compress && total >= MIN_FSST_BYTES && self.bytes_seen >= MIN_TRAINING_BYTES;
         Prefixes::write(if is_large { &mut entries } else { &mut [] }, out);
         let lengths: Vec<u32> = entries.iter().map(|entry| entry.len() as u32).collect();
         let mut text = Vec::with_capacity(total + PADDING);
@@ -97,19 +108,26 @@ fn write_fsst_head(lengths: &[u32], table: &SymbolTable, out: &mut Writer) {
 
 pub struct Entries {
     prefixes: Option<Prefixes>,
-    /// What follows the prefixes: text, or with `symbols`, codes.
-    rest: Strung,
-    /// The table, and the length that each string's codes expand to.
-    symbols: Option<Box<(Ints<u32>, SymbolTable)>>,
+    rest: Rest,
+}
+
+/// What follows the prefixes.
+enum Rest {
+    Text(Strung),
+    /// With the length that each string's codes expand to.
+    Codes(Strung, Ints<u32>, Box<SymbolTable>),
+    Halves(Halves),
 }
 
 impl Entries {
     pub fn parse(input: &mut Reader, count: usize) -> Parsed<Self> {
-        let (prefixes, tag) = (Prefixes::parse(input, count)?, input.byte()?);
-        let symbols =
-            if tag == FSST { Some(Box::new((Ints::parse(input, count)?, SymbolTable::parse(input)?))) } else { None };
-        let rest = match tag {
-            RAW | FSST => Strung::parse(input, count)?,
+        let prefixes = Prefixes::parse(input, count)?;
+        let rest = match input.byte()? {
+            RAW => Rest::Text(Strung::parse(input, count)?),
+            FSST => {
+                let (lengths, table) = (Ints::parse(input, count)?, SymbolTable::parse(input)?);
+                Rest::Codes(Strung::parse(input, count)?, lengths, Box::new(table))
+            }
             LZ4 => {
                 let (lengths, compressed) = (Ints::parse_checked(input, count)?, input.bytes()?);
                 let total = sum(&lengths.decode(0..count));
@@ -117,22 +135,26 @@ impl Entries {
                 let mut text = vec![0; total + PADDING];
                 let expanded = lz4_flex::block::decompress_into(&compressed, &mut text[..total]);
                 ensure(expanded.is_ok_and(|length| length == total), "LZ4 text does not match its length")?;
-                Strung::new(lengths, count, Buffer::from_vec(text))
+                Rest::Text(Strung::new(lengths, count, Buffer::from_vec(text)))
             }
+            HALVES => Rest::Halves(Halves::parse(input, count)?),
             _ => return Err(Malformed("a string encoding is unknown")),
         };
-        Ok(Self { prefixes, rest, symbols })
+        Ok(Self { prefixes, rest })
     }
 
     pub fn len(&self) -> usize {
-        self.rest.count
+        match &self.rest {
+            Rest::Text(strings) | Rest::Codes(strings, ..) => strings.count,
+            Rest::Halves(halves) => halves.count,
+        }
     }
 
     pub fn read(&self, wanted: &Selection) -> Parsed<BinaryViewArray> {
-        let strings = if let (None, None) = (&self.symbols, &self.prefixes) {
-            let offsets = self.rest.offsets()?;
+        let strings = if let (Rest::Text(strings), None) = (&self.rest, &self.prefixes) {
+            let offsets = strings.offsets()?;
             let places = wanted.map(|entry| (offsets[entry], offsets[entry + 1] - offsets[entry]));
-            strings_in(self.rest.bytes.clone(), places.into_iter())
+            strings_in(strings.bytes.clone(), places.into_iter())
         } else {
             let (mut lengths, mut text) = self.endings(wanted)?;
             if let Some(prefixes) = &self.prefixes {
@@ -145,16 +167,24 @@ impl Entries {
 
     /// The lengths and text of what follows the wanted strings' prefixes.
     fn endings(&self, wanted: &Selection) -> Parsed<(Vec<u32>, Buffer)> {
-        let stored = self.rest.gather(wanted)?;
-        let Some((lengths, table)) = self.symbols.as_deref() else {
-            return Ok((self.rest.lengths.select(wanted), stored));
+        let lengths = self.ending_lengths(wanted);
+        let text = match &self.rest {
+            Rest::Text(strings) => strings.gather(wanted)?,
+            Rest::Codes(codes, _, table) => table.expand(&codes.gather(wanted)?, sum(&lengths))?,
+            Rest::Halves(halves) => halves.text(wanted),
         };
-        let lengths = lengths.select(wanted);
-        table.expand(&stored, sum(&lengths)).map(|text| (lengths, text))
+        Ok((lengths, text))
+    }
+
+    fn ending_lengths(&self, wanted: &Selection) -> Vec<u32> {
+        match &self.rest {
+            Rest::Text(Strung { lengths, .. }) | Rest::Codes(_, lengths, _) => lengths.select(wanted),
+            Rest::Halves(_) => vec![halves::BYTES as u32; wanted.count()],
+        }
     }
 
     pub fn lengths(&self, wanted: &Selection) -> Vec<u32> {
-        let mut lengths = self.symbols.as_deref().map_or(&self.rest.lengths, |(lengths, _)| lengths).select(wanted);
+        let mut lengths = self.ending_lengths(wanted);
         if let Some(prefixes) = &self.prefixes {
             lengths.iter_mut().zip(prefixes.lengths(wanted)).for_each(|(length, prefix)| *length += prefix);
         }
@@ -184,13 +214,21 @@ impl Entries {
     pub fn write_kept(&self, kept: &BooleanBuffer, out: &mut Writer) -> Parsed<()> {
         let kept = Selection::new(0..self.len(), Some(kept));
         Prefixes::write_kept(self.prefixes.as_ref(), &kept, out)?;
-        let Some((lengths, table)) = self.symbols.as_deref() else {
-            let (lengths, text) = self.endings(&kept)?;
-            write_plainly(&lengths, &text, text.len() >= MIN_LZ4_BYTES, out);
-            return Ok(());
-        };
-        write_fsst_head(&lengths.select(&kept), table, out);
-        self.rest.write_kept(&kept, out)
+        match &self.rest {
+            Rest::Text(_) => {
+                let (lengths, text) = self.endings(&kept)?;
+                write_plainly(&lengths, &text, text.len() >= MIN_LZ4_BYTES, out);
+            }
+            Rest::Codes(codes, lengths, table) => {
+                write_fsst_head(&lengths.select(&kept), table, out);
+                codes.write_kept(&kept, out)?;
+            }
+            Rest::Halves(halves) => {
+                out.byte(HALVES);
+                halves.write_kept(&kept, out);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ mod choice;
 mod codes;
 mod entries;
 mod floats;
+mod halves;
 mod ints;
 mod packed;
 mod prefixes;

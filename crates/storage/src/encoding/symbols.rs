@@ -8,6 +8,7 @@ use std::hint::select_unpredictable;
 use arrow::buffer::Buffer;
 use fsst::{Compressor, Decompressor, ESCAPE_CODE, Symbol};
 use itertools::Itertools;
+use pando_types::kernels;
 
 use super::strung::PADDING;
 use super::wire::{Parsed, Reader, Writer, ensure};
@@ -128,7 +129,8 @@ impl Matcher {
 
     /// Compresses strings that lie end to end in `text`, which is padded. Gives the number of codes in each, and the codes.
     pub fn compress(&self, text: &[u8], lengths: &[u32]) -> (Vec<u32>, Vec<u8>) {
-        let mut ends: Vec<u32> = lengths.iter().copied().filter(|&length| length > 0).collect();
+        let (mut ends, has_text) = (lengths.to_vec(), kernels::test(lengths, |length| length > 0));
+        kernels::compact(&mut ends, &has_text);
         let total = super::ints::accumulate(&mut ends) as usize;
         assert!(total + PADDING <= text.len() && total < 1 << 31, "the text is padded, and a block is far below 2 GiB");
         // A byte takes at most two codes, so a stream that writes from twice its offset never reaches the next.
@@ -183,8 +185,12 @@ impl Matcher {
                 .iter_mut()
                 .for_each(|mark| *mark -= std::mem::replace(&mut previous, *mark));
         }
-        let mut counts = written.into_iter();
-        (lengths.iter().map(|&length| if length > 0 { counts.next().unwrap_or(0) } else { 0 }).collect(), codes)
+        if written.len() == lengths.len() {
+            return (written, codes);
+        }
+        let mut counts = vec![0; lengths.len()];
+        kernels::spread(&written, &has_text, &mut counts);
+        (counts, codes)
     }
 
     /// The match for a string's next eight bytes, of which `left` (at least one) belong to it. It is never longer than that.

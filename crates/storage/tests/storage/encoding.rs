@@ -7,7 +7,7 @@ use pando_storage::encoding::{Block, BlockEncoder, Compression, Malformed, Selec
 use pando_types::{DataType, Error, Value};
 use rand::prelude::*;
 
-const TYPES: [&str; 20] = [
+const TYPES: [&str; 22] = [
     "UInt8",
     "Int8",
     "UInt16",
@@ -21,6 +21,8 @@ const TYPES: [&str; 20] = [
     "Decimal(38, 2)",
     "String",
     "String",
+    "UUID",
+    "Nullable(IPv6)",
     "Nullable(String)",
     "Nullable(Int32)",
     "Nullable(Float64)",
@@ -60,6 +62,9 @@ fn value(ty: &DataType, number: u64, style: u64) -> Value {
         }
         _ if let Some(element) = ty.element() => {
             Value::Array((0..mixed % 4).map(|at| value(&element, number ^ at, style)).collect())
+        }
+        (DataType::Uuid | DataType::IPv6, _) => {
+            (u128::from(mixed * (style % 2)) << 96 | 0xffff << 64 | u128::from(number)).to_be_bytes()[..].into()
         }
         (_, Arrow::BinaryView) => match style % 4 {
             0 => format!("https://site{}.example.com/{mixed}", number % 97).into(),
@@ -192,6 +197,8 @@ fn regular_values_take_few_bits() {
     assert!(bits(&cents.unary::<_, Float64Type>(|cents| (f64::from(cents) - 5e4) / 100.0)) < 18.0, "gains and losses");
     let urls: Vec<_> = (0..20_000).map(|_| value(&DataType::String, random.random(), 0)).collect();
     assert!(bits(&Value::to_array(&DataType::String, &urls).unwrap()) < 8.0 * 13.0, "addresses of 37 bytes");
+    let mapped: Vec<_> = cents.values().iter().map(|&low| value(&DataType::IPv6, low.into(), 0)).collect();
+    assert!(bits(&Value::to_array(&DataType::IPv6, &mapped).unwrap()) < 28.0, "IPv6 addresses in one network");
 }
 
 #[test]

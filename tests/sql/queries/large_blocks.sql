@@ -20,3 +20,13 @@ SELECT abs(uniq(url) / uniqExact(url) - 1) < 0.02, abs(quantileTDigest(0.9)(weig
 SELECT toInt16(intDiv(id, 150) - 1000) AS k, count(), groupBitXor(id) FROM pages GROUP BY k ORDER BY k;
 SELECT u, count(), min(id) FROM (SELECT id, toUUID(hex(sipHash128(weight))) AS u FROM pages) GROUP BY u HAVING count() > 10 ORDER BY min(id);
 SELECT sum(cityHash64(total, first, latest, peers)) FROM (SELECT sum(weight) OVER (ORDER BY id) AS total, any(id) OVER w AS first, anyLast(url) OVER w AS latest, count() OVER (ORDER BY site) AS peers FROM pages WINDOW w AS (PARTITION BY intDiv(id, 8192 * 3) ORDER BY id));
+-- Many distinct integers: close together, rising past those first seen, with both signs, with NULLs, and far apart.
+SELECT uniqExact(cityHash64(id) % 150000) FROM pages ARRAY JOIN [1, 2, 3] AS copy;
+SELECT count(), sum(k) FROM (SELECT DISTINCT intDiv(number, 3) + cityHash64(number) % 50000 AS k FROM numbers(1500000));
+SELECT count(), sum(k) FROM (SELECT DISTINCT toInt32(cityHash64(number) % 400000) - if(number < 500000, 0, 300000) AS k FROM numbers(1000000));
+SELECT count(), count(k), sum(k) FROM (SELECT DISTINCT if(number > 700000 AND number % 9 = 0, NULL, cityHash64(number) % 300000) AS k FROM numbers(1000000));
+SELECT uniqExact(cityHash64(number % 250000)) FROM numbers(1000000);
+CREATE TABLE devices (id UInt32, token UUID, address IPv6) ENGINE = MergeTree ORDER BY id;
+INSERT INTO devices SELECT number, toUUID(hex(sipHash128(number))), toIPv4(number * 77) FROM numbers(100000);
+SELECT uniqExact(token), min(token), max(address), sum(cityHash64(toString(token), toString(address))) FROM devices WHERE id % 3 = 1;
+SELECT * FROM devices WHERE address = toIPv6(toIPv4(7700)) OR token = toUUID(hex(sipHash128(toUInt64(5)))) ORDER BY id;

@@ -8,16 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use pando_functions::{Accumulator, Aggregate, Groups};
 use pando_types::{DataType, Result};
 use parking_lot::Mutex;
 
 use super::buckets::{BUCKETS, Buckets, Filled};
-use super::coded::Repeats;
-use super::keys::KeyTable;
-use super::memory::Reservation;
+use super::groups::{Form, Spec, Table};
+use super::keys::Sieve;
 use super::{BATCH_ROWS, Env, Lane, Program, Sets, Threshold, Wanted, execute, execute_for, halves, lanes, positions};
-use crate::batch::{Batch, flattened};
+use crate::batch::Batch;
 use crate::plan::{AggregateCall, Expr, Plan, Slot};
 
 /// A lane's own table is full at this many groups, by how many of its latest look-ups in a hundred found no group.
@@ -32,168 +30,6 @@ const WORTHWHILE_LOOKUPS_PER_GROUP: usize = 4;
 const ROWS_BETWEEN_TRIES: usize = 64 * BATCH_ROWS;
 /// The fewest bytes that wait in the buckets before they are grouped to make room.
 const WAITING_BYTES: usize = 384 << 20;
-
-/// Batches of *rows* hold the keys and then the arguments. Batches of *states* hold the keys and a column for each call.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Rows,
-    States,
-}
-
-struct Spec {
-    keys: Vec<DataType>,
-    /// Each with the positions of its inputs among the rows' columns.
-    calls: Vec<(AggregateCall, Aggregate, Vec<usize>)>,
-}
-
-impl Spec {
-    /// The columns of its rows.
-    fn columns(keys: &[Slot], calls: &[AggregateCall]) -> Vec<Slot> {
-        let mut columns = keys.to_vec();
-        for input in calls.iter().flat_map(AggregateCall::inputs) {
-            columns.extend((!columns.contains(input)).then(|| input.clone()));
-        }
-        columns
-    }
-
-    fn new(keys: &[Slot], calls: Vec<AggregateCall>) -> Result<Arc<Self>> {
-        let columns = Self::columns(keys, &calls);
-        let resolved = |call: AggregateCall| Ok((call.clone(), call.resolve()?, positions(&columns, call.inputs())));
-        let calls = calls.into_iter().map(resolved).collect::<Result<_>>()?;
-        Ok(Arc::new(Self { keys: keys.iter().map(|key| key.ty.clone()).collect(), calls }))
-    }
-
-    fn keys_of(&self, batch: &Batch) -> Batch {
-        Batch { columns: batch.columns[..self.keys.len()].to_vec(), rows: batch.rows }
-    }
-
-    fn accumulators(&self) -> Vec<Box<dyn Accumulator>> {
-        self.calls.iter().map(|(_, aggregate, _)| aggregate.accumulator()).collect()
-    }
-
-    fn accumulate(
-        &self,
-        accumulators: &mut [Box<dyn Accumulator>],
-        batch: &Batch,
-        form: Form,
-        groups: Groups,
-    ) -> Result<()> {
-        for (index, ((call, _, inputs), accumulator)) in self.calls.iter().zip(accumulators).enumerate() {
-            match form {
-                Form::States => accumulator.merge(&batch.columns[self.keys.len() + index], groups)?,
-                Form::Rows if call.states.is_some() => {
-                    accumulator.merge(&flattened(&batch.columns[inputs[0]])?, groups)?
-                }
-                Form::Rows => accumulator.update(&batch.pick(inputs).flattened()?.columns, groups)?,
-            }
-        }
-        Ok(())
-    }
-
-    /// The states of one batch, if its keys can be told apart without hashing them.
-    fn reduce(&self, batch: &Batch) -> Result<Option<Batch>> {
-        let keys = self.keys_of(batch);
-        let Some(repeats) = Repeats::find(&keys.columns, keys.rows) else { return Ok(None) };
-        let (keys, mut accumulators) = (keys.take(repeats.firsts.clone())?, self.accumulators());
-        if !accumulators.is_empty() {
-            self.accumulate(&mut accumulators, batch, Form::Rows, Groups::Each(&repeats.spread(0..), keys.rows))?;
-        }
-        let states =
-            accumulators.iter_mut().map(|accumulator| accumulator.states(keys.rows)).collect::<Result<Vec<_>>>()?;
-        Ok(Some(keys.beside(states)))
-    }
-}
-
-/// Groups, and their states so far.
-struct Table {
-    spec: Arc<Spec>,
-    keys: KeyTable,
-    accumulators: Vec<Box<dyn Accumulator>>,
-    reservation: Reservation,
-    rows_seen: usize,
-}
-
-impl Table {
-    fn new(spec: &Arc<Spec>, env: &Env) -> Result<Self> {
-        let reservation = env.memory.reserve("the states of aggregate functions");
-        Ok(Self {
-            spec: spec.clone(),
-            keys: KeyTable::new(&spec.keys)?,
-            accumulators: spec.accumulators(),
-            reservation,
-            rows_seen: 0,
-        })
-    }
-
-    fn groups(&self) -> usize {
-        if self.spec.keys.is_empty() { 1 } else { self.keys.len() }
-    }
-
-    fn bytes(&self) -> usize {
-        self.keys.bytes() + self.accumulators.iter().map(|accumulator| accumulator.bytes()).sum::<usize>()
-    }
-
-    fn add(&mut self, batch: &Batch, form: Form) -> Result<()> {
-        self.rows_seen += batch.rows;
-        if self.spec.keys.is_empty() {
-            return self.spec.accumulate(&mut self.accumulators, batch, form, Groups::One(batch.rows));
-        }
-        let numbers = self.keys.insert(&self.spec.keys_of(batch))?;
-        self.spec.accumulate(&mut self.accumulators, batch, form, Groups::Each(&numbers, self.keys.len()))
-    }
-
-    /// Takes over another table's states as they are, without writing them out.
-    fn absorb(&mut self, other: Self) -> Result<()> {
-        let (rows, numbers);
-        let groups = if self.spec.keys.is_empty() {
-            Groups::One(1)
-        } else {
-            rows = other.groups();
-            numbers = self.keys.insert(&Batch { columns: other.keys.into_keys()?, rows })?;
-            Groups::Each(&numbers, self.keys.len())
-        };
-        self.accumulators.iter_mut().zip(other.accumulators).try_for_each(|(own, other)| own.absorb(other, groups))?;
-        drop(other.reservation);
-        self.reserve_for_good(self.bytes())
-    }
-
-    /// States that cannot spill are copied whole, when they grow and when they become results.
-    fn reserve_for_good(&mut self, bytes: usize) -> Result<()> {
-        self.reservation.resize(2 * bytes)
-    }
-
-    /// For states that have nowhere else to go.
-    fn add_all(&mut self, batches: impl IntoIterator<Item = Result<Batch>>, form: Form) -> Result<()> {
-        // Measuring states may take a look at each, so it is done as their number of rows doubles.
-        let mut measured_at = 0;
-        for batch in batches {
-            self.add(&batch?, form)?;
-            if self.rows_seen >= 2 * measured_at {
-                measured_at = self.rows_seen;
-                self.reserve_for_good(self.bytes())?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives results for the calls that `is_final`, and states for the others.
-    fn finish(mut self, is_final: impl Fn(&AggregateCall) -> bool) -> Result<Batch> {
-        let rows = self.groups();
-        let column = |((call, ..), accumulator): (&(_, _, _), &mut Box<dyn Accumulator>)| {
-            if is_final(call) { accumulator.results(rows) } else { accumulator.states(rows) }
-        };
-        let columns = self.spec.calls.iter().zip(&mut self.accumulators).map(column).collect::<Result<Vec<_>>>()?;
-        Ok(Batch { columns: self.keys.into_keys()?, rows }.beside(columns))
-    }
-
-    fn into_states(self) -> Result<Batch> {
-        self.finish(|_| false)
-    }
-
-    fn into_output(self) -> Result<Batch> {
-        self.finish(|call| !call.partial)
-    }
-}
 
 /// What the lanes share once groups are many.
 struct Overflow {
@@ -265,13 +101,18 @@ struct Grouper {
     table: Table,
     overflow: Arc<Overflow>,
     rows_to_send_on: usize,
+    /// Once the table has been full, if only the keys are wanted.
+    sieve: Option<Sieve>,
     /// The top-k above, if it orders by one of the keys, with that key's position.
     top: Option<(Arc<Threshold>, usize)>,
 }
 
 impl Grouper {
-    fn add(&mut self, batch: Batch) -> Result<()> {
+    fn add(&mut self, mut batch: Batch) -> Result<()> {
         let Overflow { spec, env, .. } = &*self.overflow;
+        if let Some(unseen) = self.sieve.as_mut().and_then(|sieve| sieve.unseen(&batch.columns[0])) {
+            batch = batch.filter(&unseen)?;
+        }
         if self.rows_to_send_on > 0 {
             self.rows_to_send_on = self.rows_to_send_on.saturating_sub(batch.rows);
             return match spec.reduce(&batch)? {
@@ -297,7 +138,11 @@ impl Grouper {
         if self.overflow.may_reorder && full.keys.lookups < WORTHWHILE_LOOKUPS_PER_GROUP * full.groups() {
             self.rows_to_send_on = ROWS_BETWEEN_TRIES;
         }
-        self.overflow.add(&full.into_states()?, Form::States)
+        let states = full.into_states()?;
+        if let ([keys], None) = (&states.columns[..], &self.sieve) {
+            self.sieve = Sieve::around(keys, env.memory.reserve("the keys seen so far"));
+        }
+        self.overflow.add(&states, Form::States)
     }
 }
 
@@ -343,7 +188,8 @@ async fn group(
         schedule: Mutex::new(Schedule { is_used: false, most_bytes: WAITING_BYTES, due: None, groups: 0 }),
     });
     let start = || {
-        Ok(Grouper { table: Table::new(&spec, env)?, overflow: overflow.clone(), rows_to_send_on: 0, top: top.clone() })
+        let table = Table::new(&spec, env)?;
+        Ok(Grouper { table, overflow: overflow.clone(), rows_to_send_on: 0, sieve: None, top: top.clone() })
     };
     let mut tables: Vec<_> =
         lanes::drain(inputs, start, Grouper::add, env).await?.into_iter().map(|grouper| grouper.table).collect();

@@ -9,6 +9,7 @@ mod coded;
 mod env;
 mod fill;
 mod frames;
+mod groups;
 mod halves;
 mod join;
 mod keys;

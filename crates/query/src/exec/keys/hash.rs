@@ -7,7 +7,7 @@ use pando_functions::with_one_zero;
 use pando_types::Result;
 use pando_types::kernels::{hash_bytes, mix};
 
-use super::with_bits;
+use super::{bits_of, with_bits};
 use crate::batch::flattened;
 use crate::exec::coded::as_coded;
 
@@ -50,6 +50,12 @@ pub(in crate::exec) fn parts_of(keys: &[ArrayRef], rows: usize, parts: usize, sa
         && is_plain(only)
     {
         return Ok(with_bits!(only, bits => columns::map(&bits, |bits| part(absorb(start, bits)))));
+    }
+    if let [first, second] = keys
+        && keys.iter().all(|key| is_plain(key) && key.data_type().primitive_width() == Some(8))
+    {
+        let part = |first: u64, second: u64| part(absorb(absorb(start, first), second));
+        return Ok(columns::zip_map(&bits_of(first), &bits_of(second), part));
     }
     let mut combined = vec![start; rows];
     for key in keys {

@@ -5,26 +5,30 @@
 //! previous step's number with further columns.
 
 mod hash;
+mod packing;
+mod sieve;
 mod strings;
 mod texts;
 mod words;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::DataType as Arrow;
 use arrow::row::{RowConverter, SortField};
 pub(super) use hash::parts_of;
 use num_traits::AsPrimitive;
+use packing::{pack, unpack};
 use pando_functions::columns::{self, Number};
 use pando_functions::with_one_zero;
 use pando_types::kernels::bounds;
 use pando_types::{DataType, Result, with_nulls};
+pub(super) use sieve::Sieve;
 use texts::Texts;
 pub(super) use texts::{as_words, from_words};
+use words::Words;
 pub(super) use words::widest_direct_range;
-use words::{Word, Words};
 
 use super::coded::{Repeats, as_coded};
 use super::memory::Reservation;
@@ -353,60 +357,4 @@ fn into_numbers(mut numbered: Batch) -> Vec<u32> {
 fn bits_of<T: Number>(array: &dyn Array) -> ScalarBuffer<T> {
     let data = array.to_data();
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-}
-
-fn pack<W: Word>(columns: &[Column], fields: &[(usize, u32)], numbered: &Batch, previous: &[u32]) -> Vec<W> {
-    fn add<W: Word, T: Copy + Into<u64>>(words: &mut Vec<W>, values: &[T], shift: usize) {
-        let widened = |value: T| <W as From<u64>>::from(value.into());
-        match (words.is_empty(), shift) {
-            (true, 0) => *words = columns::map(values, widened),
-            (true, _) => *words = columns::map(values, |value| widened(value) << 1),
-            // Shifting 128 bits by a number that is known only at run time takes several steps.
-            (false, 32) => words.iter_mut().zip(values).for_each(|(word, &value)| *word = *word | widened(value) << 32),
-            (false, _) => {
-                words.iter_mut().zip(values).for_each(|(word, &value)| *word = *word | widened(value) << shift)
-            }
-        }
-    }
-    let mut words = Vec::new();
-    add(&mut words, previous, 0);
-    for &(index, shift) in fields {
-        let (array, column, shift) = (&numbered.columns[index], &columns[index], shift as usize);
-        with_bits!(array, values => add(&mut words, &values, shift + usize::from(column.nullable)));
-        if let Some(nulls) = array.nulls().filter(|_| column.nullable) {
-            let below = (W::one() << shift) - W::one();
-            (!nulls.inner()).set_indices().for_each(|row| words[row] = words[row] & below | W::one() << shift);
-        }
-    }
-    words.resize(numbered.rows, W::zero());
-    words
-}
-
-/// Undoes [`pack`] for the keys with the given numbers, or for all. Gives their numbers in the previous step.
-fn unpack<W: Word>(
-    columns: &[Column],
-    fields: &[(usize, u32)],
-    keys: &[W],
-    numbers: Option<Vec<u32>>,
-    has_previous: bool,
-    unpacked: &mut [Option<ArrayRef>],
-) -> Result<Option<Vec<u32>>> {
-    let picked = numbers.map(|numbers| columns::map(&numbers, |number| keys[number as usize]));
-    let words = picked.as_deref().unwrap_or(keys);
-    for &(index, shift) in fields {
-        let (column, shift) = (&columns[index], shift as usize);
-        let field = |word: W| -> u64 { (word >> (shift + usize::from(column.nullable))).as_() };
-        let values = match column.value_bits() {
-            8 => Buffer::from_vec(columns::map(words, |word| field(word) as u8)),
-            16 => Buffer::from_vec(columns::map(words, |word| field(word) as u16)),
-            32 => Buffer::from_vec(columns::map(words, |word| field(word) as u32)),
-            _ => Buffer::from_vec(columns::map(words, field)),
-        };
-        let nulls =
-            column.nullable.then(|| NullBuffer::new(columns::test(words, |word| (word >> shift).as_() & 1 == 0)));
-        let ty = if column.strings.is_some() { Arrow::UInt32 } else { column.arrow.clone() };
-        let data = ArrayData::builder(ty).len(words.len()).add_buffer(values).nulls(nulls).build()?;
-        unpacked[index] = Some(arrow::array::make_array(data));
-    }
-    Ok(has_previous.then(|| columns::map(words, |word| word.as_() as u32)))
 }

@@ -35,7 +35,7 @@ pub(super) fn register(all: &mut Registry) {
     });
     all.add("toUnixTimestamp", |call| {
         call.count(1..=2)?;
-        let through = if matches!(call.ty(0), DataType::DateTime64 { .. }) {
+        let through = if call.ty(0).is_number() || matches!(call.ty(0), DataType::DateTime64 { .. }) {
             call.ty(0).clone()
         } else {
             DataType::DateTime(call.named_zone(1)?)

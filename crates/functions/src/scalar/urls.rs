@@ -53,8 +53,13 @@ fn until(text: &[u8], end: impl Fn(&[u8]) -> Option<usize>) -> &[u8] {
     &text[..end(text).unwrap_or(text.len())]
 }
 
+/// The first bytes, as far as they could be part of a protocol's name.
+fn scheme(url: &[u8]) -> &[u8] {
+    until(url, |url| url.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte)))
+}
+
 fn protocol(url: &[u8]) -> &[u8] {
-    let scheme = until(url, |url| url.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte)));
+    let scheme = scheme(url);
     if url.get(scheme.len()) == Some(&b':') && url[0].is_ascii_alphabetic() && url.len() > scheme.len() + 3 {
         scheme
     } else {
@@ -63,8 +68,8 @@ fn protocol(url: &[u8]) -> &[u8] {
 }
 
 fn after_protocol(url: &[u8]) -> &[u8] {
-    let scheme = protocol(url).len();
-    url[scheme + usize::from(scheme > 0)..].strip_prefix(b"//").unwrap_or(url)
+    let after_scheme = url[scheme(url).len()..].strip_prefix(b"://").filter(|rest| !rest.is_empty());
+    after_scheme.or_else(|| url.strip_prefix(b"//")).unwrap_or(url)
 }
 
 /// The domain of a web address that has nothing unusual before its path.
@@ -84,7 +89,8 @@ fn usual_domain(url: &[u8]) -> Option<&[u8]> {
 }
 
 fn domain(url: &[u8]) -> &[u8] {
-    usual_domain(url).unwrap_or_else(|| any_domain(url))
+    let host = usual_domain(url).unwrap_or_else(|| any_domain(url));
+    if host.starts_with(b".") { &[] } else { host }
 }
 
 /// The host ends at the first colon, so a URL that has a password has no domain.

@@ -14,3 +14,5 @@ SELECT sum(position(s, 'b')), sum(length(replaceAll(s, 'b', 'cc'))), sum(length(
 
 -- The Kelvin sign and the long s are cases of k and s only where the pattern is more than one text.
 SELECT s, s ILIKE '%kin%', s ILIKE 'kin', s ILIKE '%k%n%', s ILIKE 'k_n', s ILIKE '%sun', s ILIKE 's%n', s ILIKE '%S%N%' FROM (SELECT arrayJoin(['\xE2\x84\xAAin', 'KIN', 'ſun', 'Sun']) AS s);
+SELECT id, match(long, 'ab +a.*é'), match(any, '(b|a)ab$'), match(maybe, '^ab'), match(long, 'aa|bb,'), match(long, '(?i)AB,'), position(long, 'ab ab'), countSubstrings(long, 'b a'), countSubstrings(long, ',') FROM texts ORDER BY id;
+SELECT id, hex(toInt8(id)), hex(toInt16(id * 23)), hex(toUInt32(id * id * id)), bin(toInt64(id) - 300), hex(toDate(id)), hex(toIPv4(id * 7001)) FROM texts ORDER BY id;

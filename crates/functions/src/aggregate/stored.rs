@@ -86,11 +86,14 @@ pub(super) fn load(stored: &ArrayRef, ty: &DataType, empty: &[u8]) -> Result<Arr
 
 #[inline(always)]
 fn take_head(bytes: &mut &[u8]) -> Option<Head> {
+    // The variants' numbers are part of the stored format.
+    const UINT: u8 = 1;
+    const TUPLE: u8 = 7;
     let head;
     // Small counts and short tuples are most of what states hold, and take one byte after their variant's number.
     (head, *bytes) = match **bytes {
-        [1, small @ ..0x80, ref rest @ ..] => (Head::UInt(small.into()), rest),
-        [7, size @ ..0x80, ref rest @ ..] => (Head::Tuple(size.into()), rest),
+        [UINT, small @ ..0x80, ref rest @ ..] => (Head::UInt(small.into()), rest),
+        [TUPLE, size @ ..0x80, ref rest @ ..] => (Head::Tuple(size.into()), rest),
         _ => postcard::take_from_bytes(bytes).ok()?,
     };
     Some(head)

@@ -90,6 +90,9 @@ pub(crate) fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
 #[inline(always)]
 fn view_of(strings: &BinaryViewArray, row: usize, piece: &[u8]) -> u128 {
     let whole = ByteView::from(strings.views()[row]);
+    if piece.len() == whole.length as usize {
+        return strings.views()[row];
+    }
     if whole.length as usize <= INLINE_BYTES || piece.is_empty() {
         let skipped = piece.as_ptr().addr().wrapping_sub(strings.value(row).as_ptr().addr()).min(INLINE_BYTES);
         let head = (strings.views()[row] >> 32 >> (8 * skipped)).to_le_bytes();

@@ -6,15 +6,16 @@ use std::hint::select_unpredictable;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::ToByteSlice;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::engine::Simd;
+use base64::engine::general_purpose::{PAD, STANDARD};
 use pando_types::kernels::append_first;
 use pando_types::{DataType, Result, error};
 
 use super::strings::{of_one, rewriting};
-use crate::columns::{Datum, Joined, Number, build_strings, strings_of};
+use crate::columns::{self, Datum, Joined, Number, build_strings, strings_at, strings_of};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
-use crate::with_number;
+use crate::{with_integer, with_number};
 
 pub(super) fn register(all: &mut Registry) {
     all.add("hex to_hex", digits::<2>);
@@ -32,7 +33,7 @@ pub(super) fn register(all: &mut Registry) {
         "base64Decode from_base64",
         of_one(|| {
             let bad = |cause| error!(INCORRECT_DATA, "Bad base64: {cause}");
-            Kernel::rewrite(move |text, out| BASE64.decode_vec(text, out).map_err(bad)).can_fail()
+            Kernel::rewrite(move |text, out| STANDARD.decode_vec(text, out).map_err(bad)).can_fail()
         }),
     );
     all.add("char", |call| {
@@ -63,7 +64,7 @@ fn base64(strings: &Joined) -> Result<ArrayRef> {
         append_first(&mut filled, [0; 2], (*filler).into());
     }
     crate::headroom::check_column(filled.len() / 3 * 4)?;
-    let (mut text, mut end) = (BASE64.encode(filled).into_bytes(), 0);
+    let (mut text, mut end) = (Simd::standard(PAD).encode(filled).into_bytes(), 0);
     for (&length, &filler) in lengths.iter().zip(&fillers) {
         end += length as usize;
         if let Some([second_last, last]) = text[..end].last_chunk_mut() {
@@ -88,21 +89,17 @@ fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     let digit = |byte: usize, place| b"0123456789ABCDEF"[byte >> (8 - step - place * step) & ((1 << step) - 1)];
     let spelled: [[u8; PER_BYTE]; 256] = from_fn(|byte| from_fn(|place| digit(byte, place)));
     if is_integer {
-        let (widen, bits) = (crate::cast::wrapping(&ty, &T::UInt64), 8 * ty.width().unwrap_or(8));
         let run = move |args: &[Datum], rows| {
-            let widened = widen.apply(&args[0].array)?;
-            let numbers = u64::slice(&widened);
-            build_strings(rows, |row, out| {
-                // Shifting drops the copies of a negative number's sign.
-                let number = numbers[row] << (64 - bits);
-                let zeros = ((number | 1 << (64 - bits)).leading_zeros() / 8) as usize;
-                let digits = (number << (8 * zeros)).to_be_bytes().map(|byte| spelled[usize::from(byte)]);
-                let length = (bits / 8 - zeros) * PER_BYTE;
-                match digits.as_flattened().as_array::<16>() {
-                    Some(digits) => append_first(out, *digits, length),
-                    None => out.extend_from_slice(&digits.as_flattened()[..length]),
-                }
-                Ok(())
+            crate::headroom::check_column(rows * args[0].array.data_type().primitive_width().unwrap_or(0) * PER_BYTE)?;
+            with_integer!(args[0].array.data_type(), N => {
+                let numbers = N::slice(&args[0].array);
+                let digits = columns::map(numbers, |number| number.to_be_bytes().map(|byte| spelled[usize::from(byte)]));
+                let whole = (size_of::<N>() * PER_BYTE) as u32;
+                let place = |(row, number): (usize, &N)| {
+                    let skipped = (number | 1).leading_zeros() / 8 * PER_BYTE as u32;
+                    (row as u32 * whole + skipped, whole - skipped)
+                };
+                strings_at(digits.into_flattened().into_flattened(), numbers.iter().enumerate().map(place))
             })
         };
         return Ok(Kernel::new(T::String, run));

@@ -5,10 +5,9 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 use pando_types::Result;
 use regex::bytes::{CaptureLocations, Regex};
-use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::patterns::{compile, regex};
+use super::patterns::{compile, regex, sequence_of};
 
 #[derive(Clone)]
 pub(super) struct Extractor {
@@ -43,17 +42,7 @@ fn run_of(rest: &[Hir]) -> Option<Rest> {
 impl Extractor {
     pub fn new(pattern: &[u8]) -> Result<Self> {
         let pattern = regex(pattern)?;
-        let parsed = ParserBuilder::new()
-            .utf8(false)
-            .dot_matches_new_line(true)
-            .octal(true)
-            .build()
-            .parse(pattern.as_str())
-            .ok();
-        let parts = match parsed.as_ref().map(Hir::kind) {
-            Some(HirKind::Concat(parts)) => parts,
-            _ => parsed.as_slice(),
-        };
+        let parts = sequence_of(&pattern);
         let opening = match parts.first().map(Hir::kind) {
             Some(HirKind::Literal(text)) => {
                 let tied = || compile(&format!(r"\A(?:{})", pattern.as_str())).ok().map(Rest::Tied);
@@ -61,7 +50,7 @@ impl Extractor {
             }
             _ => None,
         };
-        let margins = if pattern.captures_len() == 1 { Some((0, 0)) } else { margins(parts) };
+        let margins = if pattern.captures_len() == 1 { Some((0, 0)) } else { margins(&parts) };
         Ok(Self { groups: pattern.capture_locations(), pattern, margins, opening })
     }
 

@@ -3,6 +3,8 @@
 use memchr::memmem::Finder;
 use pando_types::{Result, error};
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Hir, HirKind, Look};
 
 /// A piece of a `LIKE` pattern.
 #[derive(Debug, PartialEq)]
@@ -103,6 +105,28 @@ pub(super) fn escaped(bytes: &[u8]) -> String {
 pub(super) fn compile(pattern: &str) -> Result<Regex> {
     let built = RegexBuilder::new(pattern).dot_matches_new_line(true).octal(true).build();
     built.map_err(|cause| error!(CANNOT_COMPILE_REGEXP, "Cannot compile the regular expression: {cause}"))
+}
+
+/// The pieces that a compiled expression matches one after another.
+pub(super) fn sequence_of(pattern: &Regex) -> Vec<Hir> {
+    let parsed =
+        ParserBuilder::new().utf8(false).dot_matches_new_line(true).octal(true).build().parse(pattern.as_str());
+    match parsed.as_ref().map(Hir::kind) {
+        Ok(HirKind::Concat(parts)) => parts.clone(),
+        _ => Vec::from_iter(parsed),
+    }
+}
+
+/// The longest text that every match has, unless the expression is tied to the start and so gives up at once.
+pub(super) fn needle_of(pattern: &Regex) -> Option<Finder<'static>> {
+    let parts = sequence_of(pattern);
+    let texts =
+        parts.iter().filter_map(|part| if let HirKind::Literal(text) = part.kind() { Some(&text.0) } else { None });
+    let is_tied = matches!(parts.first()?.kind(), HirKind::Look(Look::Start));
+    texts
+        .max_by_key(|text| text.len())
+        .filter(|text| text.len() > 1 && !is_tied)
+        .map(|text| Finder::new(text).into_owned())
 }
 
 /// Reads ClickHouse's dialect, RE2. Its shorthand classes are ASCII only, a class has no set operations, and a brace

@@ -10,7 +10,7 @@ use super::compiled::Compiled;
 use super::patterns::regex;
 use super::search::TWO_STRINGS;
 use crate::columns::{Datum, Joined, build_strings, split_strings, strings_of};
-use crate::headroom::check_column;
+use crate::headroom::{check_column, largest_column};
 use crate::kernel::{Call, Kernel};
 use crate::registry::Registry;
 
@@ -92,23 +92,23 @@ fn replace(call: &Call, most: usize) -> Result<Kernel> {
 
 /// Replaces the first match in each string, or `all`.
 fn replaced(strings: &Joined, finder: &Finder, replacement: &[u8], all: bool) -> Result<ArrayRef> {
-    let (mut starts, mut lengths) =
-        (Vec::new(), Vec::from_iter((0..strings.rows()).map(|row| strings.range(row).len() as u32)));
-    let (removed, added) = (finder.needle().len(), replacement.len());
+    let mut lengths = Vec::from_iter((0..strings.rows()).map(|row| strings.range(row).len() as u32));
+    let (removed, added, whole) = (finder.needle().len(), replacement.len(), strings.text().len());
+    let (padded, mut text, mut copied) = ([replacement, &[0; 64]].concat(), Vec::with_capacity(whole + 128), 0);
+    let limit = largest_column().min(i32::MAX as usize);
+    // Copying as the search goes finds the text still in the cache.
     strings.for_each_match(finder, |row, start| {
-        starts.push(start as u32);
-        lengths[row] = (lengths[row] - removed as u32).saturating_add(added as u32);
-        all
-    });
-    let total = strings.text().len() - starts.len() * removed + starts.len() * added;
-    check_column(total)?;
-    let (padded, mut text, mut copied) = ([replacement, &[0; 64]].concat(), Vec::with_capacity(total + 128), 0);
-    for start in starts.into_iter().map(|start| start as usize) {
+        if text.len() > limit {
+            return false;
+        }
         strings.append(copied..start, &mut text);
         append(&mut text, &padded, added);
         copied = start + removed;
-    }
-    strings.append(copied..strings.text().len(), &mut text);
+        lengths[row] = (lengths[row] - removed as u32).saturating_add(added as u32);
+        all
+    });
+    check_column(text.len() + whole - copied)?;
+    strings.append(copied..whole, &mut text);
     strings_of(text, &lengths)
 }
 

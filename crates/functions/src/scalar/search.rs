@@ -9,7 +9,7 @@ use super::array_sets::has_at_end;
 use super::compiled::{Compiled, Copies};
 use super::extractor::Extractor;
 use super::lists::{Lists, is_array};
-use super::patterns::{Like, LikePart, like_parts, regex};
+use super::patterns::{Like, LikePart, like_parts, needle_of, regex};
 use super::strings::starts;
 use crate::columns::{self, Datum, Joined, Number, bits_array, cut_strings, map_bytes, split_strings};
 use crate::kernel::{Call, Kernel};
@@ -27,7 +27,9 @@ pub(super) fn register(all: &mut Registry) {
         all.add(name, move |call| like(call, ignore_case, wanted));
     }
     all.add("match regexp_matches regexp_like", |call| {
-        Ok(matching(call, patterns_of(call, regex)?, |pattern, text| pattern.is_match(text)))
+        let compiled = patterns_of(call, regex)?;
+        let needle = compiled.constant().and_then(|pattern| needle_of(&pattern));
+        Ok(matching(call, compiled, needle, true, |pattern, text, _| pattern.is_match(text)))
     });
     all.add("startsWith starts_with", |call| at_end(call, true));
     all.add("endsWith ends_with", |call| at_end(call, false));
@@ -145,19 +147,9 @@ fn like(call: &Call, ignore_case: bool, wanted: bool) -> Result<Kernel> {
         false => Like::new(text, ignore_case),
     };
     let compiled = patterns_of(call, compile)?;
-    let with_needle = compiled.constant().and_then(|like| Some((like.needle()?, Like::clone(&like))));
-    let mut kernel = matching(call, compiled, move |like, text| like.matches(text) == wanted);
-    if let Some((finder, like)) = with_needle {
-        let test = Kernel::of_text(DataType::UInt8, move |strings| {
-            let mut marks = vec![!wanted; strings.rows()];
-            strings.for_each_match(&finder, |row, _| {
-                marks[row] = (like.is_one_needle() || like.matches(&strings.text()[strings.range(row)])) == wanted;
-                false
-            });
-            Ok(bits_array(columns::test(&marks, |mark| mark)))
-        });
-        kernel.run = test.run;
-    }
+    let needle = compiled.constant().and_then(|like| like.needle());
+    let matches = |like: &Like, text: &[u8], has_needle| has_needle && like.is_one_needle() || like.matches(text);
+    let kernel = matching(call, compiled, needle, wanted, matches);
     if !lowers {
         return Ok(kernel);
     }
@@ -177,20 +169,35 @@ fn patterns_of<T: Clone + Send + Sync + 'static>(
     Compiled::new(&call.arguments[1], compile)
 }
 
+/// Whether `matches` gives `wanted`. A constant pattern may have a `needle` that every match contains. It is then tried
+/// only on the strings that have that, and is told so.
 fn matching<T: Clone + Send + Sync + 'static>(
     call: &Call,
     compiled: Compiled<T>,
-    matches: impl Fn(&T, &[u8]) -> bool + Send + Sync + 'static,
+    needle: Option<Finder<'static>>,
+    wanted: bool,
+    matches: impl Fn(&T, &[u8], bool) -> bool + Send + Sync + 'static,
 ) -> Kernel {
     let run = move |args: &[Datum], rows| {
+        if let Some((needle, pattern)) = needle.as_ref().zip(compiled.constant()) {
+            return Joined::map(args[0].array.as_binary_view(), &|strings| {
+                let mut marks = vec![false; strings.rows()];
+                strings.for_each_match(needle, |row, _| {
+                    marks[row] = matches(&pattern, &strings.text()[strings.range(row)], true);
+                    false
+                });
+                Ok(bits_array(columns::test(&marks, |mark| mark == wanted)))
+            });
+        }
         let (text, mut patterns) = (args[0].strings(), compiled.reader(&args[1]));
+        let holds = |pattern: &T, row| matches(pattern, text(row), false) == wanted;
         if args[1].constant {
             let pattern = patterns.at(0)?;
-            return Ok(bits_array(BooleanBuffer::collect_bool(rows, |row| matches(pattern, text(row)))));
+            return Ok(bits_array(BooleanBuffer::collect_bool(rows, |row| holds(pattern, row))));
         }
         let mut bits = BooleanBufferBuilder::new(rows);
         for row in 0..rows {
-            bits.append(matches(patterns.at(row)?, text(row)));
+            bits.append(holds(patterns.at(row)?, row));
         }
         Ok(bits_array(bits.finish()))
     };

@@ -16,3 +16,5 @@ SELECT sum(position(s, 'b')), sum(length(replaceAll(s, 'b', 'cc'))), sum(length(
 SELECT s, s ILIKE '%kin%', s ILIKE 'kin', s ILIKE '%k%n%', s ILIKE 'k_n', s ILIKE '%sun', s ILIKE 's%n', s ILIKE '%S%N%' FROM (SELECT arrayJoin(['\xE2\x84\xAAin', 'KIN', 'ſun', 'Sun']) AS s);
 SELECT id, match(long, 'ab +a.*é'), match(any, '(b|a)ab$'), match(maybe, '^ab'), match(long, 'aa|bb,'), match(long, '(?i)AB,'), position(long, 'ab ab'), countSubstrings(long, 'b a'), countSubstrings(long, ',') FROM texts ORDER BY id;
 SELECT id, hex(toInt8(id)), hex(toInt16(id * 23)), hex(toUInt32(id * id * id)), bin(toInt64(id) - 300), hex(toDate(id)), hex(toIPv4(id * 7001)) FROM texts ORDER BY id;
+SELECT id, hex(leftPad(any, 12, '0')), hex(rightPad(any, 7, 'xy')), hex(leftPad(maybe, 11, 'abc')), leftPad(any, 0), hex(leftPad(any, 13)), hex(leftPad('a', 5)), upper(any), lower(upper(long)) FROM texts ORDER BY id;
+SELECT id, id / 4, toFloat32(id * id * 97), -id / 7, toFloat32(id / 8), id * 333333.0 FROM texts ORDER BY id;

@@ -30,3 +30,5 @@ CREATE TABLE devices (id UInt32, token UUID, address IPv6) ENGINE = MergeTree OR
 INSERT INTO devices SELECT number, toUUID(hex(sipHash128(number))), toIPv4(number * 77) FROM numbers(100000);
 SELECT uniqExact(token), min(token), max(address), sum(cityHash64(toString(token), toString(address))) FROM devices WHERE id % 3 = 1;
 SELECT * FROM devices WHERE address = toIPv6(toIPv4(7700)) OR token = toUUID(hex(sipHash128(toUInt64(5)))) ORDER BY id;
+SELECT groupArray(number) = range(300000), length(groupArray(5000)(number)), arraySum(groupArrayIf(number, number % 70000 < 4500)) FROM numbers(300000) SETTINGS max_threads = 1;
+SELECT length(groupArrayMerge(s)), arraySum(groupArrayMerge(s)) FROM (SELECT groupArrayState(weight) AS s FROM pages GROUP BY least(id, 3) + site);

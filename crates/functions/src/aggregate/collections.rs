@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use arrow::array::ArrayRef;
 use num_traits::AsPrimitive;
 use pando_types::{DataType, Result, Value};
+use serde::{Deserialize, Serialize};
 
 use super::distinct::distinct_values;
 use super::fold::{AsValue, Fold, folding, number_arrays, value_bytes};
@@ -78,41 +79,81 @@ fn gather(call: &AggregateCall, distinct: bool) -> Result<Aggregate> {
 /// [`Values`] for numbers, whose states have the same bytes.
 struct Numbers<T>(usize, PhantomData<T>);
 
+/// Without a limit, a long stretch of numbers is a piece of its own, so that it is copied only into the result.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<AsValue<T>>", into = "Vec<AsValue<T>>")]
+#[serde(bound = "T: Number, f64: AsPrimitive<T>, i128: AsPrimitive<T>")]
+struct Pieces<T: Number> {
+    earlier: Vec<Vec<AsValue<T>>>,
+    earlier_capacity: usize,
+    latest: Vec<AsValue<T>>,
+}
+
+const PIECE_NUMBERS: usize = 4096;
+
+impl<T: Number> Pieces<T> {
+    fn all(&self) -> impl Iterator<Item = &Vec<AsValue<T>>> + Clone {
+        self.earlier.iter().chain([&self.latest])
+    }
+
+    fn add(&mut self, piece: Vec<AsValue<T>>, limit: usize) {
+        match limit == usize::MAX && piece.len() >= PIECE_NUMBERS {
+            true => {
+                self.earlier_capacity += self.latest.capacity();
+                self.earlier.push(std::mem::replace(&mut self.latest, piece));
+            }
+            false => self.latest.extend(piece.into_iter().take(limit.saturating_sub(self.latest.len()))),
+        }
+    }
+}
+
+impl<T: Number> From<Vec<AsValue<T>>> for Pieces<T> {
+    fn from(latest: Vec<AsValue<T>>) -> Self {
+        Self { earlier: Vec::new(), earlier_capacity: 0, latest }
+    }
+}
+
+impl<T: Number> From<Pieces<T>> for Vec<AsValue<T>> {
+    fn from(pieces: Pieces<T>) -> Self {
+        pieces.all().flatten().copied().collect()
+    }
+}
+
 impl<T: Number> Fold for Numbers<T>
 where
     f64: AsPrimitive<T>,
     i128: AsPrimitive<T>,
 {
-    type State = Vec<AsValue<T>>;
+    type State = Pieces<T>;
 
-    fn update(&self, states: &mut [Self::State], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
+    fn update(&self, states: &mut [Pieces<T>], arguments: &[ArrayRef], groups: Groups) -> Result<()> {
         let numbers = T::slice(&arguments[0]);
         if let (Groups::One(_), [only]) = (groups, &mut *states) {
-            only.extend(numbers.iter().take(self.0.saturating_sub(only.len())).copied().map(AsValue));
+            only.add(numbers.iter().take(self.0).copied().map(AsValue).collect(), self.0);
             return Ok(());
         }
         groups.for_each(|row, group| {
-            if states[group].len() < self.0 {
-                states[group].push(AsValue(numbers[row]));
+            if states[group].latest.len() < self.0 {
+                states[group].latest.push(AsValue(numbers[row]));
             }
         });
         Ok(())
     }
 
-    fn merge(&self, into: &mut Self::State, other: Self::State) {
-        into.extend_from_slice(&other[..other.len().min(self.0.saturating_sub(into.len()))]);
+    fn merge(&self, into: &mut Pieces<T>, other: Pieces<T>) {
+        other.earlier.into_iter().chain([other.latest]).for_each(|piece| into.add(piece, self.0));
     }
 
-    fn result(&self, state: &Self::State) -> Result<Value> {
-        Ok(Value::Array(state.iter().copied().map(Value::from).collect()))
+    fn result(&self, state: &Pieces<T>) -> Result<Value> {
+        Ok(Value::Array(state.all().flatten().copied().map(Value::from).collect()))
     }
 
-    fn results(&self, states: &[Self::State], _: &DataType) -> Result<ArrayRef> {
-        number_arrays(states)
+    fn results(&self, states: &[Pieces<T>], _: &DataType) -> Result<ArrayRef> {
+        number_arrays(states.iter().map(Pieces::all))
     }
 
-    fn heap_bytes(state: &Self::State) -> usize {
-        state.capacity() * size_of::<T>()
+    fn heap_bytes(state: &Pieces<T>) -> usize {
+        (state.earlier_capacity + state.latest.capacity()) * size_of::<T>()
     }
 }
 

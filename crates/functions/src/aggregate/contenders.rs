@@ -18,7 +18,18 @@ pub(super) fn among_strings(strings: &BinaryViewArray, better: Ordering) -> Vec<
     let mut rows = set_positions(&test(&ranks, |rank| rank == best));
     let (buffers, mut at) = (Vec::from_iter(strings.data_buffers().iter().map(|buffer| buffer.as_slice())), 4);
     while rows.len() > FEW {
-        let ranks = Vec::from_iter(rows.iter().map(|&row| word_at(views[row as usize], &buffers, at) ^ flip));
+        let ranks = match rows.len() == views.len() {
+            true => map(
+                views,
+                #[inline(always)]
+                |view| word_at(view, &buffers, at) ^ flip,
+            ),
+            false => map(
+                &rows,
+                #[inline(always)]
+                |row| word_at(views[row as usize], &buffers, at) ^ flip,
+            ),
+        };
         let (worst, best) = bounds(&ranks);
         if worst != best {
             compact(&mut rows, &test(&ranks, |rank| rank == best));
@@ -43,11 +54,16 @@ fn word_at(view: u128, buffers: &[&[u8]], at: usize) -> u64 {
     let word = if length as usize <= INLINE_BYTES {
         (view >> 64) as u64
     } else {
-        let text = &buffers[buffer_index as usize][offset as usize..];
-        match text.get(at..).and_then(<[u8]>::first_chunk) {
+        let (text, start) = (buffers[buffer_index as usize], offset as usize + at);
+        match text.get(start..start + 8).and_then(<[u8]>::as_array) {
             Some(word) => u64::from_le_bytes(*word),
-            None => text.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => last_bytes(text, start),
         }
     };
     word.swap_bytes() & !u64::MAX.unbounded_shr(8 * left as u32)
+}
+
+#[cold]
+fn last_bytes(text: &[u8], start: usize) -> u64 {
+    text.iter().skip(start).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }

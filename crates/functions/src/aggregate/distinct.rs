@@ -126,7 +126,7 @@ where
     }
 
     fn results(&self, states: &[Integers<T>], _: &DataType) -> Result<ArrayRef> {
-        number_arrays(&Vec::from_iter(states.iter().cloned().map(Vec::from)))
+        number_arrays(Vec::from_iter(states.iter().cloned().map(Vec::from)).iter().map(|numbers| [numbers]))
     }
 
     fn heap_bytes(state: &Integers<T>) -> usize {

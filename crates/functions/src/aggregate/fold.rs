@@ -117,11 +117,14 @@ where
     }
 }
 
-/// An array for each state.
-pub(super) fn number_arrays<T: Number>(states: &[Vec<AsValue<T>>]) -> Result<ArrayRef> {
-    let count: usize = states.iter().map(Vec::len).sum();
+/// An array for each group, of the numbers in its pieces.
+pub(super) fn number_arrays<'a, T: Number>(
+    groups: impl Iterator<Item = impl IntoIterator<Item = &'a Vec<AsValue<T>>>> + Clone,
+) -> Result<ArrayRef> {
+    let lengths = Vec::from_iter(groups.clone().map(|pieces| pieces.into_iter().map(Vec::len).sum::<usize>()));
+    let count: usize = lengths.iter().sum();
     i32::try_from(count).map_err(|_| error!(TOO_LARGE_ARRAY_SIZE, "The groups' arrays have too many members"))?;
     let mut numbers = Vec::with_capacity(count);
-    states.iter().for_each(|state| numbers.extend(state.iter().map(|number| number.0)));
-    list_array(OffsetBuffer::from_lengths(states.iter().map(Vec::len)), T::array(numbers))
+    groups.flatten().for_each(|piece| numbers.extend(piece.iter().map(|number| number.0)));
+    list_array(OffsetBuffer::from_lengths(lengths), T::array(numbers))
 }

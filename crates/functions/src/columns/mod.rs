@@ -18,7 +18,7 @@ pub(crate) use self::joined::Joined;
 pub(crate) use self::lists::counts_before;
 pub use self::lists::{aligned_members, append_range, list_parts, owners};
 pub use self::strings::{INLINE_BYTES, build_strings};
-pub(crate) use self::strings::{as_bytes, cut_strings, map_bytes, split_strings, strings_at, strings_of};
+pub(crate) use self::strings::{as_bytes, check_text, cut_strings, map_bytes, split_strings, strings_at, strings_of};
 use crate::headroom::check_copies;
 
 /// A column, or one value that stands for all its rows.

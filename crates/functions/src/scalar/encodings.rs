@@ -8,11 +8,11 @@ use arrow::datatypes::ToByteSlice;
 use base64::Engine;
 use base64::engine::Simd;
 use base64::engine::general_purpose::{PAD, STANDARD};
-use pando_types::kernels::append_first;
+use pando_types::kernels::{VIEW_PADDING, append_first, append_row};
 use pando_types::{DataType, Result, error};
 
 use super::strings::{of_one, rewriting};
-use crate::columns::{self, Datum, Joined, Number, build_strings, strings_at, strings_of};
+use crate::columns::{self, Datum, Number, build_strings, check_text, strings_at, strings_of};
 use crate::kernel::{Call, Kernel, MANY};
 use crate::registry::Registry;
 use crate::{with_integer, with_number};
@@ -28,7 +28,7 @@ pub(super) fn register(all: &mut Registry) {
             out.extend(digits.rchunks(2).rev().map(byte));
         }),
     );
-    all.add("base64Encode to_base64", of_one(|| Kernel::of_text(DataType::String, base64)));
+    all.add("base64Encode to_base64", of_one(|| Kernel::new(DataType::String, base64).costly()));
     all.add(
         "base64Decode from_base64",
         of_one(|| {
@@ -53,23 +53,25 @@ pub(super) fn register(all: &mut Registry) {
 }
 
 /// Strings that are filled up with zeros to threes of bytes can be encoded as one, and then get their `=`.
-fn base64(strings: &Joined) -> Result<ArrayRef> {
-    let mut filled = Vec::with_capacity(strings.text().len() + 2 * strings.rows() + 64);
-    let (mut lengths, mut fillers) = (vec![0; strings.rows()], vec![0; strings.rows()]);
-    for (row, (length, filler)) in lengths.iter_mut().zip(&mut fillers).enumerate() {
-        let range = strings.range(row);
-        let threes = range.len().div_ceil(3);
-        (*length, *filler) = (4 * threes as u32, (3 * threes - range.len()) as u8);
-        strings.append(range, &mut filled);
-        append_first(&mut filled, [0; 2], (*filler).into());
+fn base64(args: &[Datum], _rows: usize) -> Result<ArrayRef> {
+    let strings = args[0].array.as_binary_view();
+    let fillers = columns::map(strings.views(), |view| (2 - (view as u32 + 2) % 3) as u8);
+    let lengths = columns::map(strings.views(), |view| (view as u32).div_ceil(3) * 4);
+    let total: usize = lengths.iter().map(|&length| length as usize).sum();
+    check_text(total)?;
+    let mut filled = Vec::with_capacity(total / 4 * 3 + 128);
+    for (row, &filler) in fillers.iter().enumerate() {
+        append_row(&mut filled, strings, row);
+        append_first(&mut filled, [0; 2], filler.into());
     }
-    crate::headroom::check_column(filled.len() / 3 * 4)?;
-    let (mut text, mut end) = (Simd::standard(PAD).encode(filled).into_bytes(), 0);
+    // The byte after the last string takes the marks that are not wanted.
+    let (mut text, mut end) = (Vec::with_capacity(total + 1 + VIEW_PADDING), 0);
+    text.resize(total + 1, 0);
+    Simd::standard(PAD).encode_slice(filled, &mut text).expect("there is room for every string");
     for (&length, &filler) in lengths.iter().zip(&fillers) {
         end += length as usize;
-        if let Some([second_last, last]) = text[..end].last_chunk_mut() {
-            *second_last = select_unpredictable(filler > 1, b'=', *second_last);
-            *last = select_unpredictable(filler > 0, b'=', *last);
+        for back in [1, 2] {
+            text[select_unpredictable(usize::from(filler) >= back, end.wrapping_sub(back), total)] = b'=';
         }
     }
     strings_of(text, &lengths)
@@ -90,7 +92,7 @@ fn digits<const PER_BYTE: usize>(call: &Call) -> Result<Kernel> {
     let spelled: [[u8; PER_BYTE]; 256] = from_fn(|byte| from_fn(|place| digit(byte, place)));
     if is_integer {
         let run = move |args: &[Datum], rows| {
-            crate::headroom::check_column(rows * args[0].array.data_type().primitive_width().unwrap_or(0) * PER_BYTE)?;
+            check_text(rows * args[0].array.data_type().primitive_width().unwrap_or(0) * PER_BYTE)?;
             with_integer!(args[0].array.data_type(), N => {
                 let numbers = N::slice(&args[0].array);
                 let digits = columns::map(numbers, |number| number.to_be_bytes().map(|byte| spelled[usize::from(byte)]));

@@ -248,6 +248,11 @@ fn pad(call: &Call, left: bool) -> Result<Kernel> {
     let given = call.expect_some(&[DataType::is_string, DataType::is_integer, DataType::is_string], 1)?;
     let filler = if given == 3 && !call.bytes(2)?.is_empty() { call.bytes(2)? } else { b" " }.to_vec();
     let run = move |args: &[Datum], rows| {
+        if let (true, &[length]) = (args[1].constant, i64::slice(&args[1].array))
+            && (0..=INLINE_BYTES as i64).contains(&length)
+        {
+            return Ok(padded_within_views(args[0].array.as_binary_view(), length as usize, &filler, left));
+        }
         let (text, append, length) = (args[0].strings(), args[0].appender(), args[1].numbers::<i64>());
         build_strings(rows, |row, out| {
             let (start, length) = (out.len(), length(row).max(0) as usize);
@@ -264,6 +269,25 @@ fn pad(call: &Call, left: bool) -> Result<Kernel> {
         })
     };
     Ok(Kernel::new(DataType::String, run).takes([call.ty(0).clone(), DataType::Int64]).can_fail())
+}
+
+/// For a `length` that a view holds itself.
+fn padded_within_views(strings: &BinaryViewArray, length: usize, filler: &[u8], left: bool) -> ArrayRef {
+    let fill = u128::from_le_bytes(std::array::from_fn(|at| filler[at % filler.len()]));
+    let masks: [u128; 16] = std::array::from_fn(|bytes| (1 << (8 * bytes)) - 1);
+    let padded = |(row, &view): (usize, &u128)| {
+        let head = match view as u32 as usize > INLINE_BYTES {
+            true => strings.value(row)[..INLINE_BYTES].iter().rfold(0, |head, &byte| head << 8 | u128::from(byte)),
+            false => view >> 32,
+        };
+        let kept = length.min(view as u32 as usize);
+        let (text, fill) = (head & masks[kept], fill & masks[length - kept]);
+        let whole = if left { fill | text << (8 * (length - kept)) } else { text | fill << (8 * kept) };
+        whole << 32 | length as u128
+    };
+    let views = strings.views().iter().enumerate().map(padded).collect();
+    // SAFETY: each view holds its whole text, and then zeros.
+    Arc::new(unsafe { BinaryViewArray::new_unchecked(views, Vec::new(), None) })
 }
 
 fn join(call: &Call, separated: bool) -> Result<Kernel> {

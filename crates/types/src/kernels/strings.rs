@@ -123,15 +123,19 @@ pub fn append(out: &mut Vec<u8>, text: &[u8], length: usize) {
     }
 }
 
-/// Appends text that nothing is known to follow. From 8 to 16 bytes, two words that overlap cover it.
+/// Appends text that nothing is known to follow. From 8 to 32 bytes, two pieces that overlap cover it.
 #[inline(always)]
 pub fn append_exactly(out: &mut Vec<u8>, text: &[u8]) {
-    match (text.first_chunk::<8>(), text.last_chunk::<8>()) {
-        (Some(first), Some(last)) if text.len() <= 16 => {
-            append_first(out, *first, text.len() - 8);
-            append_first(out, *last, 8);
-        }
-        _ => out.extend_from_slice(text),
+    #[inline(always)]
+    fn in_two<const N: usize>(out: &mut Vec<u8>, text: &[u8]) -> bool {
+        let ends = text.first_chunk::<N>().zip(text.last_chunk::<N>()).filter(|_| text.len() <= 2 * N);
+        let Some((first, last)) = ends else { return false };
+        append_first(out, *first, text.len() - N);
+        append_first(out, *last, N);
+        true
+    }
+    if !in_two::<16>(out, text) && !in_two::<8>(out, text) {
+        out.extend_from_slice(text);
     }
 }
 

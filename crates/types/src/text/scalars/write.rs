@@ -7,7 +7,7 @@ use chrono::Datelike;
 
 use super::{POWERS_OF_TEN, ZEROS};
 use crate::TimeZone;
-use crate::kernels::append_first;
+use crate::kernels::{append_exactly, append_first};
 use crate::time::{CALENDAR_DAYS, SECONDS_PER_DAY, date_of, year_month_day};
 
 const EIGHT_DIGITS: u64 = 100_000_000;
@@ -79,7 +79,9 @@ pub fn write_float<T: zmij::Float + Into<f64>>(number: T, out: &mut Vec<u8>) {
     // The library writes these sizes without an exponent too.
     if (1e-4..1e9).contains(&number.into().abs()) {
         let shortest = buffer.format_finite(number).as_bytes();
-        return out.extend_from_slice(shortest.strip_suffix(b".0").unwrap_or(shortest));
+        // Looking for ".0" would wait for the digits, which have only just been stored.
+        let is_whole = f64::from(number.into() as i32) == number.into();
+        return append_exactly(out, &shortest[..shortest.len() - 2 * usize::from(is_whole)]);
     }
     let shortest = if number.into().is_nan() { "nan" } else { buffer.format(number) };
     let has_exponent = crate::text::find(shortest.as_bytes(), |byte| byte == b'e');

@@ -66,10 +66,12 @@ pub(crate) fn map_bytes(strings: &BinaryViewArray, change: impl Fn(u8) -> u8 + C
     let held: usize = strings.data_buffers().iter().map(Buffer::len).sum();
     let is_mostly_used = held <= 2 * kernels::total_length(strings, INLINE_BYTES as u32);
     let strings = if is_mostly_used { strings } else { &kernels::repacked(strings) };
-    let views = map(strings.views(), |view| {
-        let text = if view as u32 as usize > INLINE_BYTES { u128::from(u32::MAX) << 32 } else { u128::MAX << 32 };
-        u128::from_le_bytes(view.to_le_bytes().map(change)) & text | view & !text
-    });
+    let mut views = strings.views().to_vec();
+    let changed = map(strings.views().inner().as_slice(), change);
+    for (view, changed) in views.iter_mut().zip(changed.as_chunks().0) {
+        let text = if *view as u32 as usize > INLINE_BYTES { u128::from(u32::MAX) << 32 } else { u128::MAX << 32 };
+        *view = u128::from_le_bytes(*changed) & text | *view & !text;
+    }
     let buffers = Vec::from_iter(strings.data_buffers().iter().map(|bytes| Buffer::from_vec(map(bytes, change))));
     // SAFETY: lengths and places are kept, and each prefix has changed as the bytes that it copies have.
     Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))

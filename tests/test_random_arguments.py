@@ -1,4 +1,4 @@
-"""Every function gives ClickHouse's answers on seeded random values, for each list of arguments that both take."""
+"""Scalar functions give ClickHouse's answers on seeded random values, for each list of arguments that both take."""
 
 import re
 from pathlib import Path
